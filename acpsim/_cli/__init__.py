@@ -1,0 +1,66 @@
+"""The command line. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from acpsim._errors import InputError, printable
+
+COMMANDS = {
+    "demo": "play the built-in prompts and a crash in memory, and draw the exchange",
+    "agent": "run the fake agent on stdio",
+    "show": "draw a transcript",
+    "lint": "judge a transcript by the protocol's rules",
+    "faults": "list the faults",
+    "check-client": "run a client against every fault",
+    "record": "stand between a client and a real agent, and record",
+    "run": "run case files",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand. Returns 0 if all is well, 1 if a check failed, 2 for bad usage or input."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    name = words[0] if words and words[0] in COMMANDS else _choose_command(words)
+    # Only the chosen module is imported: `acpsim agent` must start quickly.
+    module = import_module(f"acpsim._cli.{name.replace('-', '_')}")
+    parser = argparse.ArgumentParser(f"acpsim {name}", description=COMMANDS[name])
+    module.add_arguments(parser)
+    args = _parse(parser, words[1:])
+    try:
+        status: int = module.run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader left, as `| head` does. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print(f"acpsim {name}: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _choose_command(words: list[str]) -> str:
+    """Show the help, the version or the usage error that words without a command call for."""
+    from importlib.metadata import version
+
+    parser = argparse.ArgumentParser("acpsim", description="Simulate the Agent Client Protocol.")
+    parser.add_argument("--version", action="version", version=f"acpsim {version('acpsim')}")
+    commands = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return str(parser.parse_args(words).name)
+
+
+def _parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+    """Parse the flags. Where `command` has a default, it takes what follows `--` untouched."""
+    if parser.get_default("command") is None or "--" not in words:
+        return parser.parse_args(words)
+    split = words.index("--")
+    args = parser.parse_args(words[:split])
+    args.command = words[split + 1 :]
+    return args

@@ -1,0 +1,1 @@
+"""The Host contract, and the pipes, processes and file systems behind it."""

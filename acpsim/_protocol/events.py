@@ -1,0 +1,66 @@
+"""The events of a transcript, and the log that one process adds them through."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from acpsim._rpc.framing import Overlong
+from acpsim._rpc.messages import Json, NoMessage, parse
+
+Side: TypeAlias = Literal["agent", "client"]
+Observer: TypeAlias = Literal["agent", "client", "proxy"]
+Kind: TypeAlias = Literal["line", "cut", "stderr", "spawn", "eof", "exit"]
+
+
+class Event(msgspec.Struct, gc=False):
+    """One thing that happened to a process, `at` seconds after the first event.
+
+    | `kind` | `data` |
+    |---|---|
+    | `line` | the bytes of a line without its end, message or not; `Overlong` if past the limit |
+    | `cut` | the bytes of a line that its writer died in the middle of |
+    | `stderr` | text |
+    | `spawn` | a dict with `command`, `args` and `cwd`, where known |
+    | `eof` | None: `side` closed its output |
+    | `exit` | the exit code, negative for a signal |
+    """
+
+    at: float
+    process: int
+    side: Side
+    kind: Kind
+    data: Any
+
+    @property
+    def message(self) -> Json | None:
+        """The JSON-RPC message, decoded afresh, or None if the event is anything else."""
+        if self.kind != "line":
+            return None
+        try:
+            return parse(self.data)
+        except NoMessage:
+            return None
+
+    @property
+    def overlong(self) -> bool:
+        return type(self.data) is Overlong
+
+
+class ProcessLog:
+    """Stamps the events of one process, and hands them to its transcript."""
+
+    __slots__ = ("_add", "_now", "_origin", "process")
+
+    def __init__(
+        self, add: Callable[[Event], None], process: int, now: Callable[[], float], origin: float
+    ) -> None:
+        self._add = add
+        self._now = now
+        self._origin = origin
+        self.process = process
+
+    def add(self, side: Side, kind: Kind, data: Any = None) -> Event:
+        event = Event(self._now() - self._origin, self.process, side, kind, data)
+        self._add(event)
+        return event

@@ -1,0 +1,197 @@
+"""Clocks, timers and detached tasks: what anyio leaves to each backend.
+
+anyio is imported only where it is used, as `acpsim agent` runs without an event loop.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    import asyncio
+
+Cancel: TypeAlias = Callable[[], None]
+Done: TypeAlias = Callable[[Any, BaseException | None], None]
+
+
+class Loop:
+    """The event loop that owns a process."""
+
+    now: Callable[[], float]
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """Queue a call from any thread. It is dropped if the loop has ended."""
+        raise NotImplementedError
+
+    def call_at(self, when: float, callback: Callable[[], None]) -> Cancel:
+        """Set a timer. Any thread may cancel it."""
+        raise NotImplementedError
+
+    def start(self, work: Callable[[], Awaitable[Any]], done: Done) -> Cancel:
+        """Run `work` in a detached task, then call `done(result, error)` unless it was cancelled.
+
+        Work that is cancelled before it began never begins. Any thread may cancel it.
+        """
+        raise NotImplementedError
+
+    def is_current(self) -> bool:
+        return self._thread == threading.get_ident()
+
+    def call(self, callback: Callable[[], object]) -> None:
+        """Call at once on the loop's own thread, and soon from any other."""
+        if self.is_current():
+            callback()
+        else:
+            self.call_soon(callback)
+
+
+class AsyncLoop(Loop):
+    """asyncio or trio."""
+
+    checkpoint: Callable[[], Awaitable[None]]
+
+    def detach(self, task: Callable[[], Any]) -> None:
+        raise NotImplementedError
+
+    def start(self, work: Callable[[], Awaitable[Any]], done: Done) -> Cancel:
+        import anyio
+
+        scope = anyio.CancelScope()
+        cancelled = False
+
+        async def task() -> None:
+            with scope:
+                if cancelled:
+                    return
+                try:
+                    result = await work()
+                except (anyio.get_cancelled_exc_class(), GeneratorExit):
+                    raise
+                except BaseException as error:  # pytest.fail raises one
+                    done(None, error)
+                else:
+                    done(result, None)
+
+        def cancel() -> None:
+            nonlocal cancelled
+            cancelled = True
+            self.call(scope.cancel)
+
+        self.detach(task)
+        return cancel
+
+
+class AsyncioLoop(AsyncLoop):
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__()
+        self._asyncio = sys.modules["asyncio"]
+        self._loop = loop
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.now = loop.time
+        self.checkpoint = partial(self._asyncio.sleep, 0)
+
+    def is_current(self) -> bool:
+        return self._asyncio._get_running_loop() is self._loop
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(callback)
+
+    def call_at(self, when: float, callback: Callable[[], None]) -> Cancel:
+        return partial(self.call, self._loop.call_at(when, callback).cancel)
+
+    def detach(self, task: Callable[[], Any]) -> None:
+        running = self._loop.create_task(task())
+        self._tasks.add(running)  # asyncio holds its tasks only weakly
+        running.add_done_callback(self._tasks.discard)
+
+
+class TrioLoop(AsyncLoop):
+    def __init__(self) -> None:
+        import trio
+
+        super().__init__()
+        self._trio = trio
+        self._token = trio.lowlevel.current_trio_token()
+        self.now = trio.lowlevel.current_clock().current_time
+        self.checkpoint = trio.lowlevel.checkpoint
+
+    def is_current(self) -> bool:
+        try:
+            return self._trio.lowlevel.current_trio_token() is self._token
+        except RuntimeError:
+            return False
+
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        with suppress(self._trio.RunFinishedError):
+            self._token.run_sync_soon(callback)
+
+    def call_at(self, when: float, callback: Callable[[], None]) -> Cancel:
+        return self.start(partial(self._trio.sleep_until, when), lambda *_: callback())
+
+    def detach(self, task: Callable[[], Any]) -> None:
+        with suppress(RuntimeError):  # the run is ending, and takes no new task
+            self._trio.lowlevel.spawn_system_task(task, context=contextvars.copy_context())
+
+
+def current_loop() -> AsyncLoop:
+    """The running asyncio or trio loop."""
+    # Whichever runs has been imported; importing the other would only cost time.
+    trio, asyncio = sys.modules.get("trio"), sys.modules.get("asyncio")
+    if asyncio and (loop := asyncio._get_running_loop()):
+        return AsyncioLoop(loop)
+    if trio:
+        with suppress(RuntimeError):
+            return TrioLoop()
+    raise RuntimeError("acpsim needs a running asyncio or trio event loop here")
+
+
+class Changes:
+    """Lets tasks and threads wait for a condition that any thread may bring about."""
+
+    def __init__(self) -> None:
+        self._waiters: dict[Callable[[], object], None] = {}
+
+    def announce(self) -> None:
+        """Have every waiter test its condition again."""
+        if self._waiters:
+            for wake in list(self._waiters):
+                wake()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait until `condition()` is true. No checkpoint if it is already."""
+        import anyio
+
+        while not condition():
+            event = anyio.Event()
+            wake = partial(current_loop().call, event.set)
+            self._waiters[wake] = None
+            try:
+                if not condition():  # another thread may have been quicker than our listening
+                    await event.wait()
+            finally:
+                del self._waiters[wake]
+
+    def until_sync(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        """Block until `condition()` is true. Returns False if `timeout` seconds pass first."""
+        changed = threading.Condition()
+
+        def wake() -> None:
+            with changed:
+                changed.notify()
+
+        self._waiters[wake] = None
+        try:
+            with changed:
+                return bool(changed.wait_for(condition, timeout))
+        finally:
+            del self._waiters[wake]
