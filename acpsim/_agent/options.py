@@ -1,0 +1,80 @@
+"""The fake agent's options, and the checks that refuse a bad one at the call."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from acpsim._errors import InputError, shorten, suggestion
+from acpsim._rpc.codec import encode
+
+Json = dict[str, Any]
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    """The options that are plain data. A script file can set each of them."""
+
+    load_session: bool = True
+    load_error: str | None = None
+    protocol_version: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 1
+    session_id: str | None = None
+    history: list[str] | None = None
+    config_options: list[Json] | None = None
+    reject_config: str | None = None
+    agent_info: Json | None = None
+    auth_methods: list[str | Json] = []
+    require_auth: bool = False
+    logout: bool = False
+    modes: list[str | Json] = []
+    commands: list[str | Json] = []
+    prompt_capabilities: list[Literal["image", "audio", "embeddedContext"]] = []
+    mcp_capabilities: list[Literal["http", "sse"]] = []
+    list_sessions: bool = False
+    page_size: Annotated[int, msgspec.Meta(ge=1)] = 50
+    resume_session: bool = False
+    close_session: bool = False
+    delete_session: bool = False
+    additional_directories: bool = False
+    system_prompt: bool | Literal["override"] = False
+    strict: bool = False
+    replay_pauses: bool = False
+    chaos: int | None = None
+
+
+# The options that hold behaviour. Each has a check of its own.
+BEHAVIOURS = ("methods", "script", "hooks", "faults", "replay")
+
+_NEEDED_KEYS = {
+    "config_options": ("id",),
+    "auth_methods": ("id", "name"),
+    "modes": ("id", "name"),
+    "commands": ("name", "description"),
+}
+_CHOICES = {
+    "prompt_capabilities": ("image", "audio", "embeddedContext"),
+    "mcp_capabilities": ("http", "sse"),
+    "system_prompt": ("True", "False", "override"),
+}
+
+
+def check_option(name: str, value: Any) -> Any:
+    """The value as the agent keeps it: checked, and a copy of what the caller holds."""
+    if name not in Options.__struct_fields__:
+        known = Options.__struct_fields__ + BEHAVIOURS
+        raise InputError(f"unknown option {name!r}{suggestion(name, known)}")
+    try:
+        encode(value)
+        checked = getattr(msgspec.convert({name: msgspec.to_builtins(value)}, Options), name)
+    except (msgspec.ValidationError, TypeError, UnicodeError) as error:
+        problem = str(error).replace("`$.", "`").removesuffix(f" - at `{name}`")
+        choices = f"; choose from {', '.join(_CHOICES[name])}" if name in _CHOICES else ""
+        raise InputError(f"{name}={shorten(repr(value))}: {problem}{choices}") from None
+    for item in (checked or ()) if name in _NEEDED_KEYS else ():
+        for key in _NEEDED_KEYS[name] if isinstance(item, dict) else ():
+            if not isinstance(item.get(key), str):
+                raise InputError(f"{name}: {shorten(repr(item))} needs a text for {key!r}")
+    return checked
+
+
+def with_changes(options: Options, changes: dict[str, Any]) -> Options:
+    checked = {name: check_option(name, value) for name, value in changes.items()}
+    return msgspec.structs.replace(options, **checked)
