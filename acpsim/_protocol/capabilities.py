@@ -1,0 +1,130 @@
+"""Which capability a message needs of its receiver.
+
+The messages may be malformed: what cannot be read needs nothing.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+_CLIENT_METHODS = {
+    "fs/read_text_file": "fs.readTextFile",
+    "fs/write_text_file": "fs.writeTextFile",
+    "terminal/create": "terminal",
+    "terminal/output": "terminal",
+    "terminal/wait_for_exit": "terminal",
+    "terminal/kill": "terminal",
+    "terminal/release": "terminal",
+    "elicitation/complete": "elicitation.url",
+}
+_ELICITATION_MODES = {"form": "elicitation.form", "url": "elicitation.url"}
+_UPDATES = {
+    "plan_update": "plan",
+    "plan_removed": "plan",
+    "notice": "session.notices",
+    "compaction_update": "session.compaction",
+    "compaction_summary_chunk": "session.compaction",
+    "subagent_update": "subagents",
+    "session_message": "subagents",
+    "session_message_chunk": "subagents",
+}
+_TOOL_CONTENT = {"session": "subagents"}
+_CONFIG_OPTIONS = {"boolean": "session.configOptions.boolean"}
+_AUTH_METHODS = {"terminal": "auth.terminal"}
+
+_AGENT_METHODS = {
+    "logout": "auth.logout",
+    "session/load": "loadSession",
+    "session/resume": "sessionCapabilities.resume",
+    "session/close": "sessionCapabilities.close",
+    "session/list": "sessionCapabilities.list",
+    "session/delete": "sessionCapabilities.delete",
+}
+_PROMPT_BLOCKS = {
+    "image": "promptCapabilities.image",
+    "audio": "promptCapabilities.audio",
+    "resource": "promptCapabilities.embeddedContext",
+}
+_MCP_TRANSPORTS = {"http": "mcpCapabilities.http", "sse": "mcpCapabilities.sse"}
+_SYSTEM_PROMPT_MODES = {"override": "sessionCapabilities.systemPrompt.mode.override"}
+
+OPENS_SESSION = ("session/new", "session/load", "session/resume")
+
+
+def has(capabilities: Any, name: str) -> bool:
+    """Whether a dotted name, such as `fs.readTextFile`, is advertised: as true or an object."""
+    for key in name.split("."):
+        capabilities = _get(capabilities, key)
+    return capabilities is True or isinstance(capabilities, dict)
+
+
+def client_lacks(client_capabilities: Any, method: str, params: Any) -> str | None:
+    """The capability that an agent's request or notification needs, and the client lacks."""
+    return _first_lacking(client_capabilities, _needed_of_client(method, params))
+
+
+def client_lacks_for_result(client_capabilities: Any, method: str, result: Any) -> str | None:
+    """The capability that an agent's answer to `method` needs, and the client lacks."""
+    if method == "initialize":
+        needed = _by_type(_AUTH_METHODS, _get(result, "authMethods"))
+    elif method in OPENS_SESSION or method == "session/set_config_option":
+        needed = _by_type(_CONFIG_OPTIONS, _get(result, "configOptions"))
+    else:
+        return None
+    return _first_lacking(client_capabilities, needed)
+
+
+def agent_lacks(agent_capabilities: Any, method: str, params: Any) -> str | None:
+    """The capability that a client's request or notification needs, and the agent lacks."""
+    return _first_lacking(agent_capabilities, _needed_of_agent(method, params))
+
+
+def _needed_of_client(method: str, params: Any) -> Iterator[str | None]:
+    if method == "session/update":
+        update = _get(params, "update")
+        kind = _get(update, "sessionUpdate")
+        if kind in ("tool_call", "tool_call_update"):
+            yield from _by_type(_TOOL_CONTENT, update.get("content"))
+        elif kind == "config_option_update":
+            yield from _by_type(_CONFIG_OPTIONS, update.get("configOptions"))
+        else:
+            yield _look_up(_UPDATES, kind)
+    elif method == "session/request_permission":
+        yield from _by_type(_TOOL_CONTENT, _get(_get(params, "toolCall"), "content"))
+    elif method == "elicitation/create":
+        yield _look_up(_ELICITATION_MODES, _get(params, "mode")) or "elicitation"
+    else:
+        yield _CLIENT_METHODS.get(method)
+
+
+def _needed_of_agent(method: str, params: Any) -> Iterator[str | None]:
+    yield _AGENT_METHODS.get(method)
+    if method == "session/prompt":
+        yield from _by_type(_PROMPT_BLOCKS, _get(params, "prompt"))
+    elif method in OPENS_SESSION:
+        yield from _by_type(_MCP_TRANSPORTS, _get(params, "mcpServers"))
+        if _get(params, "additionalDirectories"):  # an empty list means the same as none
+            yield "sessionCapabilities.additionalDirectories"
+        if (system_prompt := _get(params, "systemPrompt")) is not None:
+            yield "sessionCapabilities.systemPrompt"
+            yield _look_up(_SYSTEM_PROMPT_MODES, _get(system_prompt, "mode"))
+
+
+def _first_lacking(capabilities: Any, needed: Iterable[str | None]) -> str | None:
+    for name in needed:
+        if name and not has(capabilities, name):
+            return name
+    return None
+
+
+def _by_type(table: dict[str, str], items: Any) -> list[str | None]:
+    if not isinstance(items, list | tuple):
+        return []
+    return [_look_up(table, _get(item, "type")) for item in items]
+
+
+def _look_up(table: dict[str, str], key: Any) -> str | None:
+    return table.get(key) if isinstance(key, str) else None
+
+
+def _get(value: Any, key: str) -> Any:
+    return value.get(key) if isinstance(value, dict) else None
