@@ -1,0 +1,115 @@
+"""Reading text however it was saved, and writing files whole.
+
+YAML and JSON documents are read by `acpsim._files.document`.
+"""
+
+import codecs
+import os
+import stat
+from contextlib import suppress
+
+from acpsim._errors import InputError
+
+MIB = 1 << 20
+
+# UTF-32 comes first, as its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+# With no mark, the zero bytes around a first ASCII character tell the encoding.
+_ZEROS = {"x000": "utf-32-le", "000x": "utf-32-be", "x0x0": "utf-16-le", "0x0x": "utf-16-be"}
+
+
+def read_bytes(path: str | os.PathLike[str], limit: int = 1024 * MIB) -> bytes:
+    """The content of a file or a pipe. Raises InputError if it is unreadable or past `limit`."""
+    too_large = InputError(f"{path} is larger than the limit of {limit // MIB} MiB")
+    pieces, size = [], 0
+    try:
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > limit:
+                raise too_large
+            while piece := file.read(MIB):
+                pieces.append(piece)
+                if (size := size + len(piece)) > limit:
+                    raise too_large
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist{_nearest_file(path)}") from None
+    except OSError as error:
+        reason = "it is a folder; name a file" if os.path.isdir(path) else error.strerror
+        raise InputError(f"cannot read {path}: {reason}") from None
+    return b"".join(pieces)
+
+
+def read_text(path: str | os.PathLike[str], limit: int = 1024 * MIB) -> str:
+    """The text of a file, as `decode_text` gives it."""
+    return decode_text(read_bytes(path, limit), os.fspath(path))
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, with a byte order mark or without. Lines end in LF.
+
+    Other encodings cannot be told apart, so they get an InputError that names the line.
+    """
+    zeros = "".join("x" if byte else "0" for byte in data[:4])
+    marked = (encoding for mark, encoding in _MARKS if data.startswith(mark))
+    encoding = next(marked, _ZEROS.get(zeros, "utf-8"))
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding).count("\n") + 1
+        raise InputError(
+            f"{name}:{line}: the byte 0x{data[error.start]:02x} is not valid {encoding.upper()}; "
+            "save the file as UTF-8"
+        ) from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write a file so that a reader, or a crash, finds all of the old content or all of the new.
+
+    Missing folders are made. A link is followed, and a file keeps its permissions. A device or a
+    pipe, such as /dev/stdout, is written to directly. Raises InputError if it cannot be written.
+    """
+    try:
+        mode = os.stat(path).st_mode if os.path.exists(path) else None
+        if mode is None or stat.S_ISREG(mode):
+            _replace(os.path.realpath(path), data, mode)
+        else:
+            with open(path, "wb") as file:
+                file.write(data)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _replace(target: str, data: bytes, mode: int | None) -> None:
+    folder = os.path.dirname(target)
+    if not os.path.exists(folder):
+        os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".acpsim-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            if mode is not None:
+                os.chmod(draft, stat.S_IMODE(mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except BaseException:
+        with suppress(OSError):
+            os.remove(draft)
+        raise
+
+
+def _nearest_file(path: str | os.PathLike[str]) -> str:
+    from difflib import get_close_matches
+
+    folder, name = os.path.split(path)
+    with suppress(OSError):
+        for nearest in get_close_matches(name, os.listdir(folder or ".")[:5000], n=1, cutoff=0.8):
+            return f"; did you mean {os.path.join(folder, nearest)}?"
+    return ""

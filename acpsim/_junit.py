@@ -1,0 +1,49 @@
+"""Reports in JUnit's XML, which CI services show."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+from xml.etree import ElementTree
+
+from acpsim._files import write_atomically
+
+Status: TypeAlias = Literal["passed", "failed", "skipped"]
+
+_NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def write_junit(
+    path: str | os.PathLike[str], suite: str, tests: Iterable[tuple[str, Status, str, float]]
+) -> None:
+    """Write one suite. Each test is its name, status, message and seconds.
+
+    A passed test's message becomes its output. What XML cannot hold is escaped as in Python.
+    """
+    rows = list(tests)
+    statuses = [status for _, status, _, _ in rows]
+    totals = {
+        "name": _escape(suite),
+        "tests": str(len(rows)),
+        "failures": str(statuses.count("failed")),
+        "errors": "0",
+        "skipped": str(statuses.count("skipped")),
+        "time": f"{sum(seconds for *_, seconds in rows):.3f}",
+    }
+    root = ElementTree.Element("testsuites")
+    parent = ElementTree.SubElement(root, "testsuite", totals)
+    for name, status, message, seconds in rows:
+        about = {"classname": totals["name"], "name": _escape(name), "time": f"{seconds:.3f}"}
+        test = ElementTree.SubElement(parent, "testcase", about)
+        text = _escape(message)
+        if status != "passed":
+            tag = "failure" if status == "failed" else "skipped"
+            ElementTree.SubElement(test, tag, message=text.partition("\n")[0]).text = text
+        elif text:
+            ElementTree.SubElement(test, "system-out").text = text
+    ElementTree.indent(root)
+    write_atomically(path, ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
+
+
+def _escape(text: str) -> str:
+    return _NOT_XML.sub(lambda match: ascii(match[0])[1:-1], text)
