@@ -1,0 +1,305 @@
+"""The fake client, which drives any agent, fake or real."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import PureWindowsPath
+from typing import TYPE_CHECKING, Any, Self
+
+from acpsim._client.choices import Elicit, Permissions, check_choices
+from acpsim._client.connection import Connection
+from acpsim._client.desk import Desk, withdraw
+from acpsim._client.requests import Requests, session_of
+from acpsim._client.session import ClientSession
+from acpsim._client.tasks import Tasks
+from acpsim._errors import AcpsimError, InputError, RpcError, shorten, suggestion
+from acpsim._host.contract import Host, HostProcess, StrPath
+from acpsim._names import camel_case
+from acpsim._protocol.capabilities import agent_lacks
+from acpsim._protocol.methods import accept_params, accept_result
+from acpsim._protocol.transcript import Transcript
+from acpsim._rpc.messages import Json
+from acpsim._rpc.peer import Call
+
+if TYPE_CHECKING:
+    from acpsim._protocol.judge import Violation
+
+PROTOCOL_VERSION = 1
+
+
+class FakeClient:
+    """What `fake_client` returns. Use it once, with `async with`.
+
+    `capabilities` is what it advertises, and `initialize_result` is the agent's answer.
+    `transcript`, `stderr` and `agent_violations` can still be read after the block.
+    """
+
+    def __init__(
+        self,
+        process: HostProcess,
+        host: Host | None = None,
+        permissions: Permissions = "allow",
+        *,
+        capabilities: Mapping[str, Any] | None = None,
+        auth: bool | str | None = None,
+        elicit: Elicit | None = None,
+        methods: Mapping[str, Callable[..., Any]] | None = None,
+        grace: float = 5,
+    ) -> None:
+        _check_options(process, host, capabilities, auth, methods, grace)
+        check_choices(permissions, elicit)
+        self.process = process
+        self.transcript = Transcript("client")
+        self.capabilities = _merged(_default_capabilities(host, elicit), capabilities or {})
+        self.initialize_result: Json = {}
+        self._host, self._permissions, self._elicit = host, permissions, elicit
+        self._auth, self._methods, self._grace = auth, dict(methods or {}), grace
+        self._sessions: dict[str, ClientSession] = {}
+        self._opened: Requests | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            raise AcpsimError("a fake client opens once; make a new one for a new process")
+        tasks = Tasks()
+        self._desk = Desk(
+            tasks,
+            self.capabilities,
+            self._host,
+            self._permissions,
+            self._elicit,
+            self._methods,
+            self._cwd_of,
+        )
+        log = self.transcript._log(1, tasks.loop.now)
+        self._opened = Requests(Connection(self.process, tasks, log, self._take, self._grace))
+        try:
+            await self._initialize()
+            await self._authenticate()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        connection = self._requests.connection
+        try:
+            await connection.close()
+        finally:
+            connection.tasks.raise_error()
+
+    @property
+    def stderr(self) -> str:
+        """What has been read of the agent's stderr."""
+        return "".join(self._opened.connection.stderr) if self._opened else ""
+
+    @property
+    def agent_violations(self) -> list[Violation]:
+        """The agent's breaches of the protocol so far."""
+        return [found for found in self.transcript.violations if found.side == "agent"]
+
+    async def new_session(self, cwd: StrPath, **params: Any) -> ClientSession:
+        """Open a session. `params` are further fields, such as `mcp_servers`."""
+        request = _opening(cwd, params)
+        result = await self._call("session/new", request)
+        session = self._session(result["sessionId"])
+        session.cwd, session.result = request["cwd"], result
+        return session
+
+    async def load_session(self, session_id: str, cwd: StrPath, **params: Any) -> ClientSession:
+        """Load a session. Its `updates` then begin with the history that the agent replayed."""
+        return await self._reopen("session/load", session_id, _opening(cwd, params))
+
+    async def resume_session(self, session_id: str, cwd: StrPath, **params: Any) -> ClientSession:
+        """Go on with a session, with no replay."""
+        return await self._reopen("session/resume", session_id, _opening(cwd, params))
+
+    async def request(self, method: str, params: Any = None) -> Any:
+        """Send any request, legal or not, and give its result as it came, or raise RpcError.
+
+        Cancelling the call sends `$/cancel_request`, or `session/cancel` for a prompt.
+        """
+        return await self._requests.ask(method, params)
+
+    async def notify(self, method: str, params: Any = None) -> None:
+        """Send any notification, legal or not."""
+        await self._requests.tell(method, params)
+
+    @property
+    def _requests(self) -> Requests:
+        if self._opened is None:
+            raise AcpsimError("the client is not open; write `async with fake_client(…) as client`")
+        return self._opened
+
+    async def _initialize(self) -> None:
+        params = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": self.capabilities}
+        result = await self.request("initialize", params)
+        version = result.get("protocolVersion") if isinstance(result, dict) else None
+        if type(version) is int and version != PROTOCOL_VERSION:
+            raise AcpsimError(
+                f"the agent speaks protocol version {version}, "
+                f"and fake_client only version {PROTOCOL_VERSION}"
+            )
+        self.initialize_result = _accepted("initialize", result)
+
+    async def _authenticate(self) -> None:
+        methods = self.initialize_result.get("authMethods") or ()
+        # A terminal method is a program for the user to run, and must never be named here.
+        usable = [method["id"] for method in methods if method.get("type") != "terminal"]
+        if isinstance(self._auth, str):
+            if self._auth not in usable:
+                hint = suggestion(self._auth, usable) or "; it offers none, so leave `auth` out"
+                raise InputError(f"auth={self._auth!r}: the agent offers no such method{hint}")
+            await self._call("authenticate", {"methodId": self._auth})
+        elif self._auth and usable:
+            await self._call("authenticate", {"methodId": usable[0]})
+
+    async def _reopen(self, method: str, session_id: str, params: Json) -> ClientSession:
+        params = {"sessionId": session_id, **params}
+        self._check(method, params)
+        session = self._session(session_id)
+        earlier = len(session.updates)
+        session.result = _accepted(method, await self.request(method, params))
+        session.cwd = params["cwd"]
+        if method == "session/load":
+            session.updates = session.updates[earlier:]
+        return session
+
+    async def _call(self, method: str, params: Json) -> Json:
+        self._check(method, params)
+        return _accepted(method, await self.request(method, params))
+
+    def _check(self, method: str, params: Json) -> None:
+        """Refuse to break a rule, unless it is by `request`."""
+        advice = f"to send it all the same, use client.request({method!r}, …)"
+        try:
+            accepted = accept_params(method, params)
+        except RpcError as error:
+            raise InputError(f"{method}: {error.message}; {advice}") from None
+        offered = self.initialize_result.get("agentCapabilities") or {}
+        if lacking := agent_lacks(offered, method, accepted):
+            raise InputError(f"{method}: the agent does not advertise {lacking}; {advice}")
+
+    def _take(self, call: Call) -> None:
+        if call.method == "session/update" and not call.is_request:
+            session_id = session_of(call.params)
+            if session_id is not None and type(call.params.get("update")) is dict:
+                self._session(session_id).updates.append(call.params["update"])
+        elif self._requests.crosses_cancel(call) and withdraw(call):
+            return
+        self._desk.take(call)
+
+    def _session(self, session_id: str) -> ClientSession:
+        """Made at first mention, as an update may come before the result that names its session."""
+        if session_id not in self._sessions:
+            self._sessions[session_id] = ClientSession(self, session_id)
+        return self._sessions[session_id]
+
+    def _cwd_of(self, session_id: str) -> str | None:
+        return self._session(session_id).cwd or None
+
+
+def fake_client(
+    process: HostProcess,
+    host: Host | None = None,
+    permissions: Permissions = "allow",
+    *,
+    capabilities: Mapping[str, Any] | None = None,
+    auth: bool | str | None = None,
+    elicit: Elicit | None = None,
+    methods: Mapping[str, Callable[..., Any]] | None = None,
+    grace: float = 5,
+) -> FakeClient:
+    """A client for the agent in `process`. `async with` initializes it, and later ends the process.
+
+    - `host` serves files and terminals. Without one, those requests get -32601.
+    - `permissions` is "allow", "reject", "cancel", or a function of the request's params that
+      returns one of these, a bool, an option or an option's id.
+    - `capabilities` is merged over what the client would advertise. None removes a key.
+    - `auth` is None (never authenticate), True (by the first method offered, if any) or an id.
+    - `elicit` is "accept", "decline", "cancel", a form's values, or a function that returns one.
+    - `methods` adds or overrides methods that the agent can call.
+    - `grace` is how many seconds the agent gets to end a cancelled turn, to exit after the end of
+      its stdin, and to exit after SIGTERM.
+
+    Functions may be sync or async. RpcError in one is the answer; any other exception is raised,
+    once, from the client's call that is waiting, or its next one, or the end of the block.
+    """
+    return FakeClient(
+        process,
+        host,
+        permissions,
+        capabilities=capabilities,
+        auth=auth,
+        elicit=elicit,
+        methods=methods,
+        grace=grace,
+    )
+
+
+def _check_options(
+    process: Any, host: Any, capabilities: Any, auth: Any, methods: Any, grace: Any
+) -> None:
+    if getattr(process, "stdin", None) is None or getattr(process, "stdout", None) is None:
+        raise InputError(
+            f"fake_client needs a process with pipes for stdin and stdout, not "
+            f"{shorten(repr(process))}; pass what `await host.spawn(spec)` returns"
+        )
+    if host is not None and not hasattr(host, "fs"):
+        raise InputError(f"host={shorten(repr(host))} is no Host; use memory_host or local_host")
+    if not isinstance(capabilities, Mapping | None):
+        raise InputError('capabilities is a dict, as in {"fs": {"writeTextFile": False}}')
+    if not isinstance(auth, bool | str | None):
+        raise InputError(f"auth={shorten(repr(auth))}: use None, True or a method's id")
+    if not isinstance(grace, int | float) or not grace > 0:
+        raise InputError(f"grace={grace!r}: use a number of seconds above 0")
+    if methods is not None:
+        from acpsim._rpc.methods import check_methods
+
+        check_methods(methods)
+
+
+def _default_capabilities(host: Host | None, elicit: Elicit | None) -> Json:
+    served = host is not None
+    return {
+        "fs": {"readTextFile": served, "writeTextFile": served},
+        "terminal": served,
+        "plan": {},
+        "subagents": {},
+        "session": {"notices": {}, "compaction": {}, "configOptions": {"boolean": {}}},
+        **({} if elicit is None else {"elicitation": {"form": {}, "url": {}}}),
+    }
+
+
+def _merged(base: Json, changes: Mapping[str, Any]) -> Json:
+    merged = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, Mapping) and isinstance(merged.get(key), dict):
+            merged[key] = _merged(merged[key], value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _opening(cwd: StrPath, params: Json) -> Json:
+    """The params that the three ways to open a session share."""
+    fields = {"mcpServers": [], **{camel_case(key): value for key, value in params.items()}}
+    if isinstance(fields.get("additionalDirectories"), list | tuple):
+        fields["additionalDirectories"] = list(map(_folder, fields["additionalDirectories"]))
+    return {"cwd": _folder(cwd), **fields}
+
+
+def _folder(path: StrPath) -> str:
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+    if not text.startswith("/") and not PureWindowsPath(text).is_absolute():
+        raise InputError(f"a session's folder is an absolute path, not {path!r}")
+    return text
+
+
+def _accepted(method: str, result: Any) -> Json:
+    try:
+        return accept_result(method, {} if result is None else result)
+    except RpcError as error:
+        raise AcpsimError(f"the agent's answer to {method} is wrong: {error.message}") from None

@@ -1,0 +1,67 @@
+"""The client's background work, and the errors that it must hand to the test."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+
+from acpsim._runtime import Cancel, Changes, current_loop
+
+
+class Tasks:
+    """Detached tasks. A task group would tie the client to the task that opened it."""
+
+    def __init__(self) -> None:
+        self.loop = current_loop()
+        self.changes = Changes()
+        self._running: set[anyio.CancelScope] = set()
+        self._errors: list[BaseException] = []
+        self._raised = 0
+
+    def start(self, work: Callable[[], Awaitable[object]]) -> Cancel:
+        """Run `work`. It begins even if it is cancelled first, so its clean-up always runs."""
+        scope = anyio.CancelScope()
+
+        async def scoped() -> None:
+            with scope:
+                await work()
+
+        self._running.add(scope)
+        self.loop.start(scoped, partial(self._on_done, scope))
+        return scope.cancel
+
+    def idle(self) -> bool:
+        return not self._running
+
+    async def stop(self) -> None:
+        """Cancel every task, and wait until all have ended."""
+        while self._running:
+            stopping = set(self._running)
+            for scope in stopping:
+                scope.cancel()
+            await self.changes.until(partial(stopping.isdisjoint, self._running))
+
+    def report(self, error: BaseException) -> None:
+        """Keep an error for the test. A process raises its script's error from several places."""
+        if not any(error is known for known in self._errors):
+            self._errors.append(error)
+            self.changes.announce()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait on the test's behalf: an error of the background work is raised here."""
+        await self.changes.until(lambda: self._raised < len(self._errors) or condition())
+        self.raise_error()
+
+    def raise_error(self) -> None:
+        """Raise the oldest error that the test has not seen. Any others become notes on it."""
+        if unseen := self._errors[self._raised :]:
+            self._raised = len(self._errors)
+            for later in unseen[1:]:
+                unseen[0].add_note(f"then also: {later!r}")
+            raise unseen[0]
+
+    def _on_done(self, scope: anyio.CancelScope, _: object, error: BaseException | None) -> None:
+        self._running.discard(scope)
+        if error is not None:
+            self.report(error)
+        self.changes.announce()
