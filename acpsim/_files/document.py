@@ -26,7 +26,7 @@ MAX_JSON_SIZE = 64 * MIB
 MAX_YAML_SIZE = MIB
 
 # Is given a key's node and the valid keys, for a key that is none of them.
-OnUnknown: TypeAlias = "Callable[[Node, list[str]], None]"
+OnUnknown: TypeAlias = Callable[["Node", list[str]], None]
 
 
 class PlacedError(InputError):

@@ -7,7 +7,7 @@
 | `int`, `float` | a number, in quotes or not; `1_000`, `1e3` and `1.0` are whole |
 | `Literal` | one of its texts, in any spelling |
 | `re.Pattern` | a text |
-| `list`, `tuple[X, ...]` | a list, or its only item |
+| `list`, `tuple[X, ...]`, `Sequence` | a list, or its only item |
 | `dict[str, X]` | a mapping, with its keys as typed |
 | `msgspec.Struct` | a mapping, with its keys in any spelling; one with no value takes its default |
 | a union | its first member that suits the value's shape |
@@ -20,7 +20,7 @@ A struct's `__post_init__` may raise InputError, which gets the struct's place.
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from types import NoneType, UnionType
@@ -33,6 +33,7 @@ from acpsim._files.document import Node, OnUnknown, PlacedError, fold
 from acpsim._files.tree import Bare
 from acpsim._names import camel_case
 
+_LISTS = (list, tuple, Sequence, Collection, Iterable)
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -42,8 +43,9 @@ def read(node: Node, kind: Any, on_unknown: OnUnknown | None) -> Any:
     if _is_struct(kind):
         return _struct(node, kind, on_unknown)
     origin, args = get_origin(kind) or kind, get_args(kind)
-    if origin is list or origin is tuple:
-        return origin(read(item, args[0], on_unknown) for item in node.items())
+    if origin in _LISTS:
+        items = [read(item, args[0], on_unknown) for item in node.items()]
+        return tuple(items) if origin is tuple else items
     if origin is dict:
         entries = node.entries()
         return {key: read(member, args[1], on_unknown) for key, member in entries.items()}
@@ -56,6 +58,18 @@ def read(node: Node, kind: Any, on_unknown: OnUnknown | None) -> Any:
     if origin is Annotated:
         return _constrained(node, read(node, args[0], on_unknown), kind)
     raise TypeError(f"documents cannot hold a {kind}")
+
+
+def read_matcher(rule: Node) -> str | re.Pattern[str]:
+    """What a rule's `when` or `matches` gives."""
+    when, matches = rule.get("when"), rule.get("matches")
+    if when and not matches:
+        return _text(when).strip()
+    if matches and not when:
+        return _pattern(matches)
+    raise rule.error(
+        "a rule has either `when` (the exact text) or `matches` (a regular expression)"
+    )
 
 
 def _text(node: Node) -> str:
@@ -150,7 +164,7 @@ def _shape(kind: Any) -> type | None:
         return _shape(get_args(kind)[0])
     if origin is dict or _is_struct(origin):
         return dict
-    return list if origin is list or origin is tuple else None
+    return list if origin in _LISTS else None
 
 
 def _is_struct(kind: Any) -> bool:

@@ -68,7 +68,7 @@ def _events(text: str) -> Iterator[Any]:
 
     yaml = YAML(typ="safe", pure=True)
     yaml.Reader = Lenient
-    return iter(yaml.parse(text))
+    yield from yaml.parse(text)
 
 
 class _Builder:

@@ -1,0 +1,129 @@
+"""Script files: the options of `fake_agent`, in YAML or JSON."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_type_hints
+
+import msgspec
+
+from acpsim._agent.options import Options, check_option
+from acpsim._agent.script_file_steps import keep_texts, read_answer
+from acpsim._files.document import Node, load_document, refuse_key
+from acpsim._files.typed import is_blank, read_matcher
+from acpsim._match import Matcher, sequence
+
+VERSION = 1
+
+
+def load_options(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The keyword options for `fake_agent` that a script file gives, and only those."""
+    return read_options(load_document(path))
+
+
+def read_options(root: Node) -> dict[str, Any]:
+    """As `load_options`, for a part of any document."""
+    root.check_version(VERSION)
+    kinds = {field.name: field.type for field in msgspec.structs.fields(Options)}
+    options = {}
+    for name, node in root.fields([*kinds, *_BEHAVIOURS, "version"], _refuse_option).items():
+        with node.blame():
+            if name in _BEHAVIOURS and not node.is_null:
+                options[name] = _BEHAVIOURS[name](node)
+            elif name in kinds and not is_blank(node, kinds[name]):
+                options[name] = check_option(name, keep_texts(node, node.read(kinds[name])))
+    return options
+
+
+def _refuse_option(node: Node, known: list[str]) -> None:
+    if node.keys[-1] == "methods":
+        raise node.error("methods are Python functions; in a file, give a result with `hooks`")
+    refuse_key(node, known)
+
+
+def _script(node: Node) -> list[tuple[Matcher, Any]]:
+    if node.is_mapping and not (node.get("when") or node.get("matches")):
+        return [(text, _varying(answer, read_answer)) for text, answer in node.entries().items()]
+    rules: dict[str | re.Pattern[str], Any] = {}
+    for rule in node.items():
+        fields = rule.fields(("when", "matches", "do", "sequence"))
+        matcher = read_matcher(rule)
+        if matcher in rules:
+            raise rule.error("an earlier rule matches the same; to vary the answer, use `sequence`")
+        if ("do" in fields) == ("sequence" in fields):
+            raise rule.error("a rule has either `do` (the answer) or `sequence` (a list of them)")
+        if "do" in fields:
+            rules[matcher] = _varying(fields["do"], read_answer)
+        else:
+            rules[matcher] = _sequence(fields["sequence"], read_answer)
+    return list(rules.items())
+
+
+def _hooks(node: Node) -> dict[str, Any]:
+    return {method: _varying(hook, _hook) for method, hook in node.entries().items()}
+
+
+def _hook(node: Node) -> dict[str, Any]:
+    parts = node.fields(("before", "after", "result"))
+    return {
+        name: _varying(part, _result if name == "result" else read_answer)
+        for name, part in parts.items()
+        if not part.is_null
+    }
+
+
+def _result(node: Node) -> Any:
+    return node.read(dict[str, Any])
+
+
+def _varying(node: Node, read: Callable[[Node], Any]) -> Any:
+    """What `read` gives, or a sequence of such if `sequence` is the only key."""
+    series = node.get("sequence")
+    if series and series.is_list and len(node.value) == 1:
+        return _sequence(series, read)
+    return read(node)
+
+
+def _sequence(node: Node, read: Callable[[Node], Any]) -> Any:
+    with node.blame():
+        return sequence(*map(read, node.items()))
+
+
+def _faults(node: Node) -> list[Any]:
+    from acpsim.faults._catalogue import MAKERS, by_name
+
+    faults = []
+    for item in node.items():
+        named = item.entries() if item.is_mapping else {item.read(str): None}
+        for spelt, params in named.items():
+            with (params or item).blame():
+                name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", spelt).lower()
+                given = _fault_parameters(params, MAKERS[name]) if params and name in MAKERS else {}
+                faults.append(by_name(name, **given))
+    return faults
+
+
+def _fault_parameters(node: Node, maker: Callable[..., Any]) -> dict[str, Any]:
+    kinds = {name: kind for name, kind in get_type_hints(maker).items() if name != "return"}
+    given = node.fields(kinds)
+    return {
+        name: member.read(kinds[name])
+        for name, member in given.items()
+        if not is_blank(member, kinds[name])
+    }
+
+
+def _replay(node: Node) -> Path:
+    path: Path = Path(node.file).parent / os.path.expanduser(node.read(str))
+    if not os.path.isfile(path):
+        raise node.error(f"there is no file {path}; the path is relative to this file")
+    return path.absolute()
+
+
+_BEHAVIOURS: dict[str, Callable[[Node], Any]] = {
+    "script": _script,
+    "hooks": _hooks,
+    "faults": _faults,
+    "replay": _replay,
+}
