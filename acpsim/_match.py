@@ -8,6 +8,9 @@ from acpsim._errors import InputError, shorten
 
 Matcher: TypeAlias = str | re.Pattern[str] | Callable[[str], object]
 
+# What a recording holds in place of a secret. In a replay it matches anything.
+REDACTED = "[redacted]"
+
 
 class Series:
     """What `sequence` returns. It holds no position: whoever plays it counts the uses."""

@@ -186,8 +186,9 @@ def ask(
 ) -> Step:
     """Request a permission, by default with the options `allow` and `reject`.
 
-    `fields` describe the tool call. The result is whether an allowing option was chosen. The
-    outcome `cancelled` cancels the turn. In a tool's `do`, a refusal fails the tool.
+    `fields` describe the tool call. The result is the chosen option's id, as a text that is true
+    only if that option allows. The outcome `cancelled` cancels the turn. In a tool's `do`, a
+    refusal fails the tool.
     """
     _expect(ask, "title", title, str)
     _expect(ask, "options", options, list, None)

@@ -1,0 +1,234 @@
+"""The steps that call the client. One that fails raises StepFailed."""
+
+from typing import Any
+
+from acpsim._agent.context import Answered, Scope, StepFailed
+from acpsim._agent.scheduler import Signal, Unwind, Work
+from acpsim._errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
+from acpsim._protocol.capabilities import client_lacks
+from acpsim._protocol.methods import METHODS, accept_result
+from acpsim._rpc.messages import Json, RequestId
+
+PERMISSION = "session/request_permission"
+
+_ALLOW_OR_REJECT = [
+    {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+    {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
+]
+
+
+class Choice(str):
+    """The id of the permission option that the client chose. It is true if that one allows."""
+
+    allows = False
+
+    def __bool__(self) -> bool:
+        return self.allows
+
+
+def require(scope: Scope, method: str, params: Json) -> None:
+    if lacking := client_lacks(scope.context.link.capabilities, method, params):
+        reason = f"{method} was not sent: the client did not advertise {lacking}"
+        raise StepFailed(RpcError(METHOD_NOT_FOUND, reason))
+
+
+def request(scope: Scope, method: str, params: Any) -> Work[Any]:
+    sent = scope.context.link.request(method, _with_session(scope, method, params))
+    return (yield from _answer(scope, method, *sent))
+
+
+def notify(scope: Scope, method: str, params: Any) -> Work[None]:
+    scope.context.link.peer.notify(method, _with_session(scope, method, params))
+    yield from scope.flushed()
+
+
+def ask(scope: Scope, title: str, options: list[Json] | None, fields: Json) -> Work[Choice]:
+    call_id = scope.tool.id if scope.tool else fields.get("toolCallId") or new_call_id(scope)
+    tool_call = {"toolCallId": call_id, "title": scope.fill(title), **with_paths(scope, fields)}
+    offered = _ALLOW_OR_REJECT if options is None else options
+    answer = yield from _call(scope, PERMISSION, {"toolCall": tool_call, "options": offered})
+    outcome, call = answer["outcome"], scope.context.call
+    if outcome["outcome"] == "cancelled" and call.open and call.method == "session/prompt":
+        raise Answered({"stopReason": "cancelled"})
+    choice = Choice(outcome.get("optionId", "cancelled"))
+    kinds = [option.get("kind") for option in offered if option.get("optionId") == choice]
+    choice.allows = any(kind in ("allow_once", "allow_always") for kind in kinds)
+    if scope.tool and not choice:
+        raise StepFailed(RpcError(INTERNAL_ERROR, "Permission was refused"))
+    return choice
+
+
+def read_file(scope: Scope, path: str, line: int | None, limit: int | None) -> Work[Any]:
+    params = given(path=_path(scope, path), line=line, limit=limit)
+    return (yield from _call(scope, "fs/read_text_file", params))["content"]
+
+
+def write_file(scope: Scope, path: str, content: str) -> Work[None]:
+    params = {"path": _path(scope, path), "content": scope.fill(content)}
+    yield from _call(scope, "fs/write_text_file", params)
+
+
+def elicit(scope: Scope, message: str, schema: Json | None, url: str | None) -> Work[Json]:
+    context = scope.context
+    params: Json = {"message": scope.fill(message)}
+    if url is None:
+        params |= {
+            "mode": "form",
+            "requestedSchema": schema or {"type": "object", "properties": {}},
+        }
+    else:
+        number = context.link.shared.store.count("elicitation")
+        params |= {"mode": "url", "elicitationId": f"elicit-{number}", "url": scope.fill(url)}
+    if not context.has_session:
+        params["requestId"] = context.call.id
+    elif scope.tool:
+        params["toolCallId"] = scope.tool.id
+    answer = yield from _call(scope, "elicitation/create", params)
+    if url is not None and answer["action"] == "accept":
+        context.link.peer.notify("elicitation/complete", {"elicitationId": params["elicitationId"]})
+    return answer
+
+
+def run(
+    scope: Scope,
+    argv: list[str],
+    cwd: str | None,
+    env: dict[str, str] | None,
+    output_byte_limit: int | None,
+    kill_after: float | None,
+) -> Work[Any]:
+    command, *args = map(scope.fill, argv)
+    params = given(
+        command=command,
+        args=args or None,
+        cwd=_path(scope, cwd or "."),
+        env=[{"name": k, "value": scope.fill(v)} for k, v in env.items()] if env else None,
+        outputByteLimit=output_byte_limit,
+    )
+    terminal = {"terminalId": (yield from _create_terminal(scope, params))["terminalId"]}
+    try:
+        if scope.tool:
+            content = [*scope.tool.content, {"type": "terminal", **terminal}]
+            ids = {"sessionUpdate": "tool_call_update", "toolCallId": scope.tool.id}
+            scope.update({**ids, "content": content})
+        status, killed = yield from _wait_for_exit(scope, terminal, kill_after)
+        output = (yield from _call(scope, "terminal/output", terminal))["output"]
+    except Unwind:
+        _release(scope, terminal)
+        raise
+    yield from _answer(scope, "terminal/release", *_release(scope, terminal), cancels=False)
+    code = status.get("exitCode")
+    if scope.tool:
+        scope.tool.raw_output = {"output": output, "exitCode": code}
+        if code != 0 and not killed:
+            how = f"signal {status.get('signal')}" if code is None else f"code {code}"
+            raise StepFailed(RpcError(INTERNAL_ERROR, f"{command} ended with {how}\n{output}"))
+    return output
+
+
+def new_call_id(scope: Scope) -> str:
+    return f"call-{scope.context.link.shared.store.count('tool call')}"
+
+
+def with_paths(scope: Scope, fields: Json) -> Json:
+    """A tool call's fields, with the paths of its locations and diffs made absolute."""
+
+    def resolved(item: Any) -> Any:
+        if isinstance(item, dict) and isinstance(item.get("path"), str):
+            return {**item, "path": _path(scope, item["path"])}
+        return item
+
+    lists = {key: fields[key] for key in ("locations", "content") if key in fields}
+    return fields | {key: list(map(resolved, items)) for key, items in lists.items()}
+
+
+def given(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}
+
+
+def _path(scope: Scope, path: str) -> str:
+    return scope.context.resolve(scope.fill(path))
+
+
+def _with_session(scope: Scope, method: str, params: Any) -> Any:
+    sessionless = method not in METHODS or method in ("elicitation/complete", "$/cancel_request")
+    if sessionless or not isinstance(params, dict | None) or not scope.context.has_session:
+        return params
+    return {"sessionId": scope.context.session.id, **(params or {})}
+
+
+def _send(scope: Scope, method: str, params: Json) -> tuple[RequestId, Signal]:
+    require(scope, method, params)
+    return scope.context.link.request(method, _with_session(scope, method, params))
+
+
+def _call(scope: Scope, method: str, params: Json) -> Work[Json]:
+    return _checked(method, (yield from _answer(scope, method, *_send(scope, method, params))))
+
+
+def _answer(
+    scope: Scope, method: str, request_id: RequestId, answered: Signal, *, cancels: bool = True
+) -> Work[Any]:
+    context = scope.context
+    if method == PERMISSION:
+        context.permissions.append(answered)
+    try:
+        yield answered
+    except Unwind:
+        # The client owes a permission request its own `cancelled` outcome: we must not prompt it.
+        if cancels and method != PERMISSION:
+            context.link.peer.cancel_request(request_id)
+        raise
+    if method == PERMISSION:
+        context.permissions.remove(answered)
+    result, error = answered.value
+    if error:
+        raise StepFailed(error)
+    return result
+
+
+def _checked(method: str, result: Any) -> Json:
+    try:
+        return accept_result(method, result)
+    except RpcError as error:
+        reason = f"the client's answer to {method} is not valid: {error.message}"
+        raise StepFailed(RpcError(error.code, reason)) from None
+
+
+def _create_terminal(scope: Scope, params: Json) -> Work[Json]:
+    method = "terminal/create"
+    request_id, answered = _send(scope, method, params)
+    try:
+        return _checked(
+            method, (yield from _answer(scope, method, request_id, answered, cancels=False))
+        )
+    except StepFailed:
+        raise
+    except Unwind:
+        scope.context.link.scheduler.start(_release_once_created(scope, answered))
+        raise
+
+
+def _release_once_created(scope: Scope, answered: Signal) -> Work[None]:
+    yield answered
+    result, _ = answered.value
+    if isinstance(result, dict) and "terminalId" in result:
+        _release(scope, {"terminalId": result["terminalId"]})
+
+
+def _release(scope: Scope, terminal: Json) -> tuple[RequestId, Signal]:
+    return _send(scope, "terminal/release", terminal)
+
+
+def _wait_for_exit(
+    scope: Scope, terminal: Json, kill_after: float | None
+) -> Work[tuple[Json, bool]]:
+    method = "terminal/wait_for_exit"
+    request_id, exited = _send(scope, method, terminal)
+    if kill_after:
+        yield (exited, scope.context.link.scheduler.timer(kill_after))
+    if killed := kill_after is not None and not exited.is_set:
+        yield from _call(scope, "terminal/kill", terminal)
+    # Releasing the terminal ends this wait, so it needs no cancelling.
+    status = yield from _answer(scope, method, request_id, exited, cancels=False)
+    return _checked(method, status), killed

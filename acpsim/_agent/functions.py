@@ -1,0 +1,132 @@
+"""Runs users' functions: plain ones inline, and async ones in a task of their own.
+
+A coroutine is never stepped inline, where a cancel scope in it would corrupt the client's.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from acpsim._agent.context import Answered, Context, Scope
+from acpsim._agent.interpreter import play
+from acpsim._agent.link import Link, Task
+from acpsim._agent.scheduler import Group, Signal, Unwind, Work
+from acpsim._agent.script import Answer, read_answer
+from acpsim._agent.store import Session
+from acpsim._errors import AcpsimError, InputError, RpcError
+from acpsim._match import Series
+from acpsim._rpc.messages import Json
+from acpsim.steps import Step, Steps, _flatten
+
+
+class LiveTurn:
+    """The `Turn` that a script's function is given."""
+
+    def __init__(self, scope: Scope) -> None:
+        context = self.context = scope.context
+        self._scope = scope
+        self.text: str = context.text
+        self.blocks: list[Json] = context.blocks
+        self.params: Any = context.params
+        self.match: Any = context.match
+        self.number: int = context.number
+        self.task = Task()
+        self.group = Group(context.link.scheduler)
+
+    @property
+    def session(self) -> Session:
+        return self.context.session
+
+    async def do(self, *steps: Steps) -> Any:
+        import anyio.lowlevel
+
+        link, flat = self.context.link, _flatten(steps)
+        await anyio.lowlevel.checkpoint()
+        with link.child.lock:
+            if self.task not in link.tasks:
+                raise AcpsimError("turn.do was called after its handler had ended")
+            done = self.group.start(self._play(flat))
+        try:
+            link.child.wake()
+            await link.child.changes.until(lambda: done.is_set)
+        finally:
+            if not done.is_set:
+                with link.child.lock:
+                    self.group.cancel(done)
+                link.child.wake()
+        if isinstance(done.value, RpcError):
+            raise done.value
+        return done.value
+
+    def _play(self, steps: tuple[Step, ...]) -> Work[Any]:
+        self.task.idle += 1
+        try:
+            return (yield from play(self._scope, steps))
+        finally:
+            self.task.idle -= 1
+
+
+def play_answer(scope: Scope, answer: Answer) -> Work[Any]:
+    return play(scope, answer) if isinstance(answer, tuple) else _play_function(scope, answer)
+
+
+def call_user_method(context: Context, function: Callable[..., Any]) -> Work[Any]:
+    from acpsim._rpc.methods import Later, call_method
+
+    result = call_method(function, context.params)
+    if isinstance(result, Later):
+        result = yield from _in_task(context.link, result, Task(), Group(context.link.scheduler))
+    return result
+
+
+def _play_function(scope: Scope, function: Any) -> Work[None]:
+    from inspect import isawaitable, iscoroutinefunction
+
+    scope = scope.branch(fills=False)
+    turn, link = LiveTurn(scope), scope.context.link
+    try:
+        if iscoroutinefunction(function):  # its coroutine is made only when its task begins
+            answer = yield from _in_task(link, lambda: function(turn), turn.task, turn.group)
+        elif isawaitable(answer := function(turn)):
+            begun = answer
+            answer = yield from _in_task(link, lambda: begun, turn.task, turn.group)
+    except RpcError as error:
+        raise Answered(error) from None
+    if isinstance(answer, Series):
+        raise InputError("a function cannot return a sequence; put the function in one")
+    yield from play_answer(scope, read_answer(answer))
+
+
+def _in_task(
+    link: Link, begin: Callable[[], Awaitable[Any]], task: Task, group: Group
+) -> Work[Any]:
+    """Await `begin()`. The steps that it plays meanwhile are in `group`."""
+    finished = Signal()
+
+    def done(result: Any, error: BaseException | None) -> None:
+        with link.child.lock:
+            finished.set((result, error))
+        link.child.wake()
+
+    link.tasks[task] = None
+    task.cancel = cancel = link.child.loop.start(begin, done)
+    try:
+        result, error = yield from group.wait(finished)
+    except Unwind:
+        del link.tasks[task]
+        cancel()
+        group.cancel()
+        link.scheduler.start(_watch_clean_up(finished))
+        raise
+    del link.tasks[task]
+    group.cancel()
+    if error:
+        raise error
+    return result
+
+
+def _watch_clean_up(finished: Signal) -> Work[None]:
+    """An error in the clean-up of a cancelled function is a bug like any other."""
+    yield finished
+    _, error = finished.value
+    if error and not isinstance(error, RpcError):
+        raise error

@@ -1,0 +1,107 @@
+"""What the agent advertises and offers, as ACP spells it."""
+
+from typing import Any
+
+from acpsim._agent.link import Link
+from acpsim._agent.options import Options
+from acpsim._agent.store import Session
+from acpsim._protocol.capabilities import has
+from acpsim._rpc.messages import Json
+
+_AGENT_INFO = {"name": "acpsim", "version": "1"}
+
+
+def agent_capabilities(options: Options) -> Json:
+    sessions = {
+        "list": options.list_sessions,
+        "resume": options.resume_session,
+        "close": options.close_session,
+        "delete": options.delete_session,
+        "additionalDirectories": options.additional_directories,
+        "systemPrompt": options.system_prompt,
+    }
+    session_capabilities: Json = {name: {} for name, offered in sessions.items() if offered}
+    if options.system_prompt == "override":
+        session_capabilities["systemPrompt"] = {"mode": {"override": {}}}
+    groups = {
+        "promptCapabilities": dict.fromkeys(options.prompt_capabilities, True),
+        "mcpCapabilities": dict.fromkeys(options.mcp_capabilities, True),
+        "sessionCapabilities": session_capabilities,
+        "auth": {"logout": {}} if options.logout else None,
+    }
+    return {"loadSession": options.load_session} | {k: v for k, v in groups.items() if v}
+
+
+def initialize_result(link: Link) -> Json:
+    options = link.options
+    return {
+        "protocolVersion": options.protocol_version,
+        "agentCapabilities": agent_capabilities(options),
+        "authMethods": auth_methods(link),
+        "agentInfo": _AGENT_INFO | (options.agent_info or {}),
+    }
+
+
+def auth_methods(link: Link) -> list[Json]:
+    options = link.options
+    methods = _named(options.auth_methods or (["login"] if options.require_auth else []))
+    return [
+        method
+        for method in methods
+        if method.get("type") != "terminal" or has(link.capabilities, "auth.terminal")
+    ]
+
+
+def modes(options: Options) -> list[Json]:
+    return _named(options.modes)
+
+
+def commands(options: Options) -> Json:
+    listed = [{"name": c, "description": c} if isinstance(c, str) else c for c in options.commands]
+    return {"sessionUpdate": "available_commands_update", "availableCommands": listed}
+
+
+def config_options(link: Link, session: Session) -> list[Json]:
+    """The options that this client can show, with the session's values."""
+    booleans = has(link.capabilities, "session.configOptions.boolean")
+    return [
+        {**option, "currentValue": session.config[option["id"]]}
+        if option["id"] in session.config
+        else option
+        for option in link.options.config_options or ()
+        if booleans or option.get("type") != "boolean"
+    ]
+
+
+def config_values(option: Json) -> list[Any]:
+    """The values that an option can be set to."""
+    if option.get("type") == "boolean":
+        return [True, False]
+    listed = option.get("options")
+    entries = (
+        [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
+    )
+    return [
+        value
+        for entry in entries
+        for value in (config_values(entry) if "group" in entry else [entry.get("value")])
+    ]
+
+
+def session_state(link: Link, session: Session) -> Json:
+    """What opening a session answers with. Options that are new to the session join it here."""
+    options = link.options
+    state: Json = {}
+    if options.modes:
+        session.mode = session.mode or modes(options)[0]["id"]
+        state["modes"] = {"currentModeId": session.mode, "availableModes": modes(options)}
+    if options.config_options is not None:
+        for option in options.config_options:
+            if "currentValue" in option:
+                session.config.setdefault(option["id"], option["currentValue"])
+        state["configOptions"] = config_options(link, session)
+    return state
+
+
+def _named(items: Any) -> list[Json]:
+    return [{"id": item, "name": item} if isinstance(item, str) else item for item in items]

@@ -1,0 +1,171 @@
+"""A process's stdout and stderr: what waits for room in the pipes, and what the transcript saw."""
+
+from collections import deque
+
+import msgspec
+
+from acpsim._agent.mischief import Mischief
+from acpsim._agent.scheduler import Scheduler, Signal, Work, forever
+from acpsim._agent.shaping import Shaper
+from acpsim._fault import HEALTHY, Moment
+from acpsim._host.child import SIGPIPE, Child
+from acpsim._host.pipe import CAPACITY, Pipe
+from acpsim._protocol.events import Event, ProcessLog
+from acpsim._rpc.framing import LineSplitter
+
+
+class _Frame(msgspec.Struct):
+    """Bytes on their way. `lines` pairs each event with where in `data` its line ends."""
+
+    data: bytes
+    lines: list[tuple[Event, int]]
+    written: int = 0
+
+
+class Output:
+    """Writing never blocks: what does not fit waits in a backlog, and steps wait on `drained`."""
+
+    def __init__(
+        self, child: Child, log: ProcessLog, scheduler: Scheduler, mischief: Mischief
+    ) -> None:
+        self._child = child
+        self._log = log
+        self._scheduler = scheduler
+        self._mischief = mischief
+        self._wire = mischief.wire
+        self._shaper = None if self._wire is HEALTHY else Shaper(mischief)
+        self._backlog: deque[_Frame] = deque()
+        self._room: dict[Pipe, Signal] = {}
+        self._splitter = LineSplitter()
+        self._messages = 0
+        self.drained: Signal | None = None
+        self.exit_code: int | None = None
+
+    @property
+    def blocked(self) -> bool:
+        return bool(self._backlog or self._room)
+
+    def send(self, line: bytes) -> None:
+        """Write one message."""
+        pipe = self._child.stdout
+        if self.drained or self._shaper or self._splitter.unfinished:
+            self._send_with_care(line)
+        elif len(pipe.buffer) + len(line) >= CAPACITY or pipe.reader_closed or pipe.writer_closed:
+            self.write(line + b"\n")
+        else:
+            self._log.add("agent", "line", line)
+            pipe.buffer += line + b"\n"
+
+    def write(self, data: bytes) -> None:
+        """Write any bytes. The transcript gets the lines that a reader would make of them."""
+        if not data or self.exit_code is not None or self._child.stdout.writer_closed:
+            return
+        frame, start = _Frame(data, []), 0
+        while start < len(data):
+            end = data.find(b"\n", start) + 1 or len(data)
+            for line in self._splitter.feed(data[start:end]):
+                frame.lines.append((self._log.add("agent", "line", line), end - 1))
+            start = end
+        self._backlog.append(frame)
+        if not self.drained:
+            self.drained = Signal()
+            self._scheduler.start(self._drain(self.drained))
+
+    def write_stderr(self, text: str) -> Work[None]:
+        self._log.add("agent", "stderr", text)
+        data = memoryview(text.encode("utf-8", "backslashreplace"))
+        pipe = self._child.stderr
+        while not pipe.reader_closed and (data := data[pipe.write(data) :]):
+            yield self._room.setdefault(pipe, Signal())
+
+    def last_words(self, text: str) -> None:
+        """Write as much to stderr as fits."""
+        self._log.add("agent", "stderr", text)
+        self._child.stderr.write(text.encode("utf-8", "backslashreplace"))
+
+    def close_stdout(self) -> Work[None]:
+        while self.drained:
+            yield self.drained
+        if not self._child.stdout.writer_closed:
+            self._log_unfinished(whole=True)
+            self._log.add("agent", "eof")
+            self._child.stdout.writer_closed = True
+
+    def exit_when_flushed(self, code: int) -> None:
+        """Take no more output, and end the process once the backlog has gone into the pipe."""
+        if self.exit_code is None:
+            self.exit_code = code
+            if not self._backlog:
+                self._child.exit(code)
+
+    def reached(self, moment: Moment, last_bytes: bytes = b"") -> bool:
+        """Count a message in either direction, and exit if a fault says so at this moment."""
+        point = self._wire.exit_point
+        self._messages += moment == "before"
+        if point is None or point[:2] != (moment, self._messages):
+            return False
+        self._mischief.took_effect("exit_point")
+        self.write(last_bytes)
+        self.exit_when_flushed(point[2])
+        return True
+
+    def poll(self) -> None:
+        """Wake whatever waits for room that a read has freed."""
+        if self._room:
+            for pipe in [p for p in self._room if len(p.buffer) < CAPACITY or p.reader_closed]:
+                self._room.pop(pipe).set()
+
+    def on_exit(self, code: int) -> None:
+        """Mark what never reached the pipe as cut, and hold every step that would write more."""
+        self.exit_code = code
+        self.drained = Signal()
+        for frame in self._backlog:
+            for event, end in frame.lines:
+                if (missing := end - frame.written) > 0:
+                    event.kind, event.data = "cut", event.data[:-missing]
+        self._backlog.clear()
+        self._log_unfinished(whole=code == 0)
+
+    def _log_unfinished(self, *, whole: bool) -> None:
+        for line in self._splitter.finish():
+            self._log.add("agent", "line" if whole else "cut", line)
+
+    def _send_with_care(self, line: bytes) -> None:
+        wire = self._wire
+        if self.exit_code is not None or self.reached("before"):
+            return
+        if wire.exit_point and self.reached("inside", line[: len(line) // 2]):
+            return
+        if wire.line_end != b"\n":
+            self._mischief.took_effect("line_end")
+        self.write(line + wire.line_end)
+        self.reached("after")
+
+    def _drain(self, drained: Signal) -> Work[None]:
+        pipe = self._child.stdout
+        while self._backlog:
+            frame = self._backlog[0]
+            pause, splits = self._shaper.shape(frame.data) if self._shaper else (0, [])
+            if pause:
+                yield self._scheduler.timer(pause)
+            for end in (*splits, len(frame.data)):
+                yield from self._write_up_to(frame, end)
+                if end < len(frame.data):
+                    pipe.split()
+            self._backlog.popleft()
+        if self.exit_code is not None:
+            self._child.exit(self.exit_code)
+        else:
+            self.drained = None
+            drained.set()
+
+    def _write_up_to(self, frame: _Frame, end: int) -> Work[None]:
+        child, pipe = self._child, self._child.stdout
+        while not pipe.reader_closed:
+            frame.written += pipe.write(memoryview(frame.data)[frame.written : end])
+            if frame.written == end:
+                return
+            yield self._room.setdefault(pipe, Signal())
+        # A client that has closed both pipes is shutting down, and is owed no bad exit code.
+        child.exit(0 if child.stdin.writer_closed else -SIGPIPE)
+        yield from forever()

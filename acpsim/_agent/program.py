@@ -1,0 +1,138 @@
+"""The fake agent as a program in a child process: it reads stdin, and decides when to exit."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from acpsim._agent.link import Link
+from acpsim._agent.scheduler import Work
+from acpsim._agent.serving import serve
+from acpsim._agent.shared import Shared
+from acpsim._errors import InputError, Mismatch
+from acpsim._host.child import Child
+from acpsim._protocol.events import ProcessLog
+from acpsim._rpc.framing import LineSplitter
+from acpsim._rpc.peer import Call
+
+if TYPE_CHECKING:
+    from acpsim._agent.replay import Replay
+
+# How long users' async functions may run on after the end of stdin, in seconds.
+HANDLER_GRACE = 1.0
+
+
+class AgentProgram:
+    def __init__(self, shared: Shared, log: ProcessLog, spawn: int, child: Child) -> None:
+        self._shared = shared
+        self._child = child
+        self._log = log
+        self._link = Link(shared, child, log, spawn, self._on_call)
+        self._replay: Replay | None = None
+        if shared.replay:
+            from acpsim._agent import replay
+
+            self._replay = replay.Replay(shared.replay, self._link, spawn)
+        self._splitter = LineSplitter()
+        self._lines: deque[bytes] = deque()
+        self._started = False
+        self._out_of_patience = False
+        shared.live[child] = None
+
+    def run(self) -> float | None:
+        link = self._link
+        if not self._started:
+            self._started = True
+            link.output.reached("start")
+            if self._replay:
+                link.scheduler.start(self._replay.direct())
+        link.output.poll()
+        if link.gates:
+            for gate in [gate for gate in link.gates if gate in self._shared.open_gates]:
+                link.gates.pop(gate).set()
+        link.scheduler.run()
+        self._read()
+        if link.input_ended and self._is_finished():
+            self._shut_down()
+        return link.scheduler.deadline()
+
+    def survives(self, signal: int) -> bool:
+        mischief = self._link.mischief
+        mischief.took_effect("outlive_shutdown")
+        return mischief.wire.outlive_shutdown is not None
+
+    def on_exit(self, code: int) -> None:
+        link, error = self._link, self._child.error
+        link.scheduler.stop()
+        link.output.on_exit(code)
+        if self._replay:
+            self._replay.on_exit()
+        for task in link.tasks:
+            if task.cancel:
+                task.cancel()
+        if error:
+            self._shared.errors.append(error)
+            link.output.last_words(_describe(error))
+        self._log.add("agent", "exit", code)
+        del self._shared.live[self._child]
+        self._shared.changes.announce()
+
+    def _on_call(self, call: Call) -> None:
+        serve(self._link, self._replay, call)
+
+    def _read(self) -> None:
+        link, stdin, lines = self._link, self._child.stdin, self._lines
+        while not link.input_pauses and link.output.exit_code is None:
+            if lines:
+                self._take(lines.popleft())
+                # Steps run between lines, so that the client's writes may be merged or not.
+                link.scheduler.run()
+            elif stdin.buffer:
+                lines += self._splitter.feed(stdin.read())
+            elif not stdin.writer_closed or link.input_ended:
+                break
+            elif last := self._splitter.finish():
+                lines += last
+            else:
+                link.input_ended = True
+                self._log.add("client", "eof")
+                link.scheduler.start(self._linger())
+        self._shared.changes.announce()
+
+    def _take(self, line: bytes) -> None:
+        link = self._link
+        watched = link.mischief.wire.exit_point is not None
+        if watched and (link.output.reached("before") or link.output.reached("inside")):
+            return
+        self._log.add("client", "line", line)
+        if watched and link.output.reached("after"):
+            return
+        link.peer.receive(line)
+
+    def _linger(self) -> Work[None]:
+        mischief = self._link.mischief
+        mischief.took_effect("outlive_shutdown")
+        yield self._link.scheduler.timer(mischief.wire.outlive_shutdown or HANDLER_GRACE)
+        self._out_of_patience = True
+
+    def _is_finished(self) -> bool:
+        """Whether all that is left waits for the client, a gate or a timer."""
+        link = self._link
+        if link.output.blocked or link.scheduler.ready or link.output.exit_code is not None:
+            return False
+        stubborn = link.mischief.wire.outlive_shutdown is not None
+        return self._out_of_patience or not (stubborn or any(not task.idle for task in link.tasks))
+
+    def _shut_down(self) -> None:
+        if left := [call.method for call in self._link.peer.incoming.values()]:
+            names = ", ".join(dict.fromkeys(left))
+            self._link.output.last_words(f"acpsim: stdin closed; left unanswered: {names}\n")
+        self._child.exit(0)
+
+
+def _describe(error: BaseException) -> str:
+    from traceback import format_exception
+
+    if isinstance(error, Mismatch | InputError):
+        return f"acpsim: {error}\n"
+    return "".join(format_exception(error))

@@ -1,0 +1,68 @@
+"""Picks the answer to a prompt: the script's first matching rule, then the built-in prompts."""
+
+from typing import Any
+
+from acpsim._agent.client_calls import PERMISSION
+from acpsim._agent.context import Context, Scope, chunk
+from acpsim._agent.functions import LiveTurn, play_answer
+from acpsim._agent.scheduler import Work
+from acpsim._agent.script import Answer
+from acpsim._agent.store import update_line
+from acpsim._errors import Mismatch, shorten
+from acpsim._match import explain_miss, match
+from acpsim._rpc.messages import Json
+from acpsim.steps import Step, ask, hang, request, say
+
+_MALFORMED = {
+    "toolCall": {"toolCallId": "call-malformed", "title": "May I go on?"},
+    "options": [{"name": "Allow", "kind": "allow_once"}],
+}
+
+
+def _read(turn: LiveTurn) -> Step:
+    return request("fs/read_text_file", {"path": turn.context.resolve("README.md")})
+
+
+def _tour(turn: LiveTurn) -> Any:
+    from acpsim._agent.tour import tour
+
+    return tour(turn.context)
+
+
+_BUILT_IN: dict[str, Answer] = {
+    "ask": (ask(),),
+    "malformed": (request(PERMISSION, _MALFORMED),),
+    "read": _read,
+    "hang": (hang(),),
+    "tour": _tour,
+}
+_ECHO = (say("{{prompt}}"),)
+
+
+def begin_turn(context: Context) -> None:
+    """Count the prompt, and add it to the conversation."""
+    link, session = context.link, context.session
+    context.number = session.turns = session.turns + 1
+    link.shared.store.save(session)
+    for block in context.blocks:
+        update = chunk("user_message_chunk", block)
+        link.remember(session, update, update_line(session.id, update))
+
+
+def answer_prompt(context: Context) -> Work[Json]:
+    yield from play_answer(Scope(context), _choose(context))
+    return {"stopReason": "end_turn"}
+
+
+def _choose(context: Context) -> Answer:
+    shared, text = context.link.shared, context.text.strip()
+    for index, rule in enumerate(shared.script):
+        if found := match(rule.matcher, text):
+            context.match = found
+            shared.used_rules.add(index)
+            answer: Answer = shared.next_of(rule.answer, f"script/{index}")
+            return answer
+    if shared.options.strict and text not in _BUILT_IN:
+        why = explain_miss((rule.matcher for rule in shared.script), text)
+        raise Mismatch(f"no rule of the script matches the prompt {shorten(text, 300)!r}; {why}")
+    return _BUILT_IN.get(text, _ECHO)

@@ -1,0 +1,122 @@
+"""Scripts and hooks, checked and brought into one form."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import msgspec
+
+from acpsim import steps
+from acpsim._errors import InputError, shorten, suggestion
+from acpsim._match import Matcher, Series, check_matcher, describe
+from acpsim._protocol.methods import METHODS
+from acpsim._rpc.codec import encode
+from acpsim.steps import Step, _flatten
+
+# A Series holds answers of the other two forms.
+Answer: TypeAlias = tuple[Step, ...] | Callable[[Any], Any] | Series
+
+_SESSIONLESS_METHODS = ("initialize", "authenticate", "logout", "session/list")
+_SESSION_STEPS = ("say", "think", "plan", "update", "tool", "ask", "read_file", "write_file", "run")
+
+
+class Rule(msgspec.Struct, frozen=True):
+    matcher: Matcher
+    answer: Answer
+
+
+class Hook(msgspec.Struct, frozen=True):
+    before: Answer = ()
+    after: Answer = ()
+    result: Mapping[str, Any] | Series | None = None
+
+
+Hooks: TypeAlias = dict[str, Hook | Series]
+
+
+def read_script(script: object) -> list[Rule]:
+    pairs = list(script.items()) if isinstance(script, Mapping) else script
+    if not isinstance(pairs, list | tuple) or not all(
+        isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs
+    ):
+        raise InputError(
+            'script maps prompts to answers, as in {"hello": "Hi there"}, or is the path of a '
+            f"script file; it is not {shorten(repr(script))}"
+        )
+    rules = []
+    for matcher, answer in pairs:
+        check_matcher(matcher)
+        try:
+            rules.append(Rule(matcher, read_answer(answer)))
+        except InputError as error:
+            raise InputError(f"script rule {describe(matcher)}: {error}") from None
+    return rules
+
+
+def read_answer(answer: object) -> Answer:
+    if isinstance(answer, Series):
+        return Series(tuple(map(read_answer, answer.answers)))
+    if callable(answer) and getattr(answer, "__module__", None) != steps.__name__:
+        return answer
+    return () if answer is None else _flatten(answer)
+
+
+def read_hooks(hooks: object) -> Hooks:
+    if not isinstance(hooks, Mapping):
+        raise InputError('hooks maps methods to hooks, as in {"session/new": {"before": […]}}')
+    read: Hooks = {}
+    for method, hook in hooks.items():
+        try:
+            _check_method(method)
+            if isinstance(hook, Series):
+                read[method] = Series(tuple(_read_hook(method, each) for each in hook.answers))
+            else:
+                read[method] = _read_hook(method, hook)
+        except InputError as error:
+            raise InputError(f"hook {method!r}: {error}") from None
+    return read
+
+
+def _check_method(method: object) -> None:
+    """Refuse a slip of the pen. Other unknown names may be an extension's or a newer ACP's."""
+    if not isinstance(method, str):
+        raise InputError("a hook's key is the name of a method")
+    served = [name for name, known in METHODS.items() if known.side == "agent"]
+    if method in METHODS and method not in served:
+        raise InputError(f"the agent does not serve this method{suggestion('', served)}")
+    # session/set_model is an unstable method, one letter from a stable one.
+    if method not in (*METHODS, "session/set_model") and not method.startswith("_"):
+        from difflib import get_close_matches
+
+        if near := get_close_matches(method, served, n=1, cutoff=0.8):
+            raise InputError(f"unknown method; did you mean {near[0]!r}?")
+
+
+def _read_hook(method: str, hook: object) -> Hook:
+    if hook is None:
+        return Hook()
+    if not isinstance(hook, Mapping):
+        raise InputError('a hook is a dict with "before", "after" or "result"')
+    for key in hook:
+        if key not in Hook.__struct_fields__:
+            raise InputError(f"unknown key {key!r}{suggestion(key, Hook.__struct_fields__)}")
+    read = Hook(read_answer(hook.get("before")), read_answer(hook.get("after")), hook.get("result"))
+    for result in read.result.answers if isinstance(read.result, Series) else [read.result]:
+        if result is not None and not isinstance(result, dict):
+            raise InputError(f'"result" is a dict of fields to add, not {shorten(repr(result))}')
+        try:
+            encode(result)
+        except TypeError as error:
+            raise InputError(f'"result" cannot be sent as JSON: {error}') from None
+    for step in (*fixed_steps(read.before), *fixed_steps(read.after)):
+        if method in _SESSIONLESS_METHODS and step.name in _SESSION_STEPS:
+            raise InputError(f"{step.name} needs a session, and this method has none")
+        if step.name == "stop" and method != "session/prompt":
+            raise InputError('stop ends a prompt; here use fail, or "result"')
+    return read
+
+
+def fixed_steps(answer: Answer) -> list[Step]:
+    """The outermost steps that an answer may play, as far as they are known beforehand."""
+    if isinstance(answer, Series):
+        return [step for each in answer.answers for step in fixed_steps(each)]
+    return list(answer) if isinstance(answer, tuple) else []

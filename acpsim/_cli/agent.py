@@ -1,0 +1,61 @@
+"""`acpsim agent`: the fake agent on stdio."""
+
+import argparse
+from typing import Any
+
+from acpsim._agent.agent import FakeAgent
+
+_SWITCHES = {
+    "--load-session": "offer session/load (the default)",
+    "--resume-session": "offer session/resume",
+    "--list-sessions": "offer session/list",
+    "--close-session": "offer session/close",
+    "--delete-session": "offer session/delete",
+    "--additional-directories": "take additionalDirectories",
+    "--system-prompt": "take a systemPrompt to append",
+    "--require-auth": "refuse sessions until authenticate",
+    "--logout": "offer logout",
+    "--strict": "exit on a prompt that no rule matches",
+    "--replay-pauses": "replay with the recording's pauses",
+}
+_VALUES: dict[str, tuple[type, str, str]] = {
+    "--chaos": (int, "SEED", "draw legal faults, write boundaries and delays from a seed"),
+    "--replay": (str, "FILE", "play the agent's side of a transcript"),
+    "--load-error": (str, "MESSAGE", "refuse session/load"),
+    "--reject-config": (str, "MESSAGE", "refuse session/set_config_option"),
+    "--protocol-version": (int, "N", "what initialize answers"),
+    "--session-id": (str, "ID", "what every session/new answers"),
+    "--page-size": (int, "N", "sessions on a page of session/list"),
+}
+_LISTS = {
+    "--fault": ("faults", "NAME[:KEY=VALUE,…]", "turn a fault on, as in big-frame:size=99999"),
+    "--history": ("history", "TEXT", "a chunk that session/load replays"),
+    "--mode": ("modes", "ID", "offer a mode"),
+    "--slash-command": ("commands", "NAME", "offer a slash command"),
+    "--auth-method": ("auth_methods", "ID", "offer a way to authenticate"),
+    "--prompt-capability": ("prompt_capabilities", "KIND", "image, audio or embeddedContext"),
+    "--mcp-capability": ("mcp_capabilities", "KIND", "http or sse"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("script", nargs="?", metavar="FILE", help="a script file; flags override its options")
+    add("--transcript", metavar="FILE", help="append the transcript to this file, as it goes")
+    add("--state", metavar="FILE", help="carry sessions and the spawn count between processes")
+    for flag, (kind, metavar, summary) in _VALUES.items():
+        add(flag, type=kind, metavar=metavar, help=summary)
+    for flag, (option, metavar, summary) in _LISTS.items():
+        add(flag, dest=option, action="append", metavar=metavar, help=f"{summary}; may be repeated")
+    for flag, summary in _SWITCHES.items():
+        add(flag, action=argparse.BooleanOptionalAction, help=summary)
+
+
+def run(args: argparse.Namespace) -> int:
+    options: dict[str, Any] = {name: v for name, v in vars(args).items() if v is not None}
+    transcript, state = options.pop("transcript", None), options.pop("state", None)
+    if "faults" in options:
+        from acpsim.faults._catalogue import from_words
+
+        options["faults"] = [from_words(words) for words in options["faults"]]
+    FakeAgent(**options)._serve_stdio(transcript, state, keep=False)

@@ -1,0 +1,69 @@
+"""`acpsim demo`: the built-in prompts, a crash and a reconnection, all in memory."""
+
+import argparse
+
+import anyio
+
+from acpsim._agent.agent import FakeAgent, fake_agent
+from acpsim._client.client import fake_client
+from acpsim._errors import AgentExited
+from acpsim._host.contract import AgentSpawnSpec
+from acpsim._host.memory import memory_host
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--transcript", metavar="FILE", help="save the transcript too")
+
+
+def run(args: argparse.Namespace) -> int:
+    agent = fake_agent()
+    outcomes = anyio.run(_play, agent)
+    print(agent.transcript, "", *outcomes, sep="\n")
+    if args.transcript:
+        agent.transcript.save(args.transcript)
+    return 0
+
+
+async def _play(agent: FakeAgent) -> list[str]:
+    host = memory_host(files={"/project/README.md": "# A project\n"}, spawn=agent.spawn)
+    spec = AgentSpawnSpec("my-agent", cwd="/project")
+
+    async with fake_client(await host.spawn(spec), host) as client:
+        session = await client.new_session("/project")
+        outcomes = [f"echo       the reply was {(await session.prompt('hello')).text!r}"]
+
+        await session.prompt("ask")
+        chosen = agent.answers["session/request_permission"]["outcome"]["optionId"]
+        outcomes.append(f"ask        the client chose {chosen!r}")
+
+        await session.prompt("malformed")
+        code = agent.failures["session/request_permission"].code
+        outcomes.append(f"malformed  the client refused it with {code}")
+
+        await session.prompt("read")
+        outcomes.append(
+            f"read       the client gave {agent.answers['fs/read_text_file']['content']!r}"
+        )
+
+        async def cancel_the_fifth() -> None:
+            await agent.wait_for("session/prompt", count=5)
+            await session.cancel()
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(cancel_the_fifth)
+            outcomes.append(
+                f"hang       it ended as {(await session.prompt('hang')).stop_reason!r}"
+            )
+
+        agent.crash(137)
+        try:
+            await session.prompt("still there?")
+        except AgentExited as error:
+            outcomes.append(f"crash      {error}")
+
+    async with fake_client(await host.spawn(spec), host) as client:
+        session = await client.load_session(session.id, "/project")
+        outcomes.append(
+            f"reconnect  a new process loaded {session.id}, with {len(session.updates)} updates"
+        )
+    return outcomes

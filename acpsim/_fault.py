@@ -1,0 +1,106 @@
+"""What a fault is made of."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from acpsim._errors import InputError
+
+Legality: TypeAlias = Literal["legal", "unspecified", "illegal"]
+Outcome: TypeAlias = Literal["reply", "error", "either"]
+Moment: TypeAlias = Literal["start", "before", "after", "inside"]
+
+LEGALITIES = ("legal", "unspecified", "illegal")
+
+
+class Wire(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
+    """The settings of a process that no step can express. The defaults are a healthy agent's.
+
+    | Setting | Meaning |
+    |---|---|
+    | `line_end` | what ends each message |
+    | `piece_size` | write in pieces of this many bytes; a long message gets 256 larger ones |
+    | `split_characters` | end a write inside a message's first multi-byte character |
+    | `split_seed`, `delay_seed` | end writes, or pause up to 2 ms, at points drawn from a seed |
+    | `ids` | request ids: `counted`, `uuid`, `reused` when free, `colliding` with the client's |
+    | `on_cancel` | `stop`; `hold` until permissions are answered; `ignore`; say `end_turn` |
+    | `null_results` | send `null` for an empty result |
+    | `answer_twice` | the method whose answer is repeated |
+    | `outlive_shutdown` | ignore signals, and live this many seconds past the end of stdin |
+    | `exit_point` | `(moment, n, code)`: exit at `start`, or `before`, `after` or `inside` the
+      n-th message, counted from 1 in both directions |
+    """
+
+    line_end: bytes = b"\n"
+    piece_size: int | None = None
+    split_characters: bool = False
+    split_seed: int | None = None
+    delay_seed: int | None = None
+    ids: Literal["counted", "uuid", "reused", "colliding"] = "counted"
+    on_cancel: Literal["stop", "hold", "ignore", "end_turn"] = "stop"
+    null_results: bool = False
+    answer_twice: str | None = None
+    outlive_shutdown: float | None = None
+    exit_point: tuple[Moment, int, int] | None = None
+
+
+HEALTHY = Wire()
+
+
+class Fault(msgspec.Struct, frozen=True):
+    """A named misbehaviour, made of `hooks`, `wire` settings and agent `options`.
+
+    `outcome` is what a good client reaches: the script's `reply`, an `error`, or `either`. `needs`
+    names the client's capabilities without which the fault stays off, and `rule` the judge's rule
+    that it breaks. `conflicts` names faults that would undo it. `spawns` counts from 1; None means
+    every spawn. A fault has fired once one of its settings took effect or, if it has none, once one
+    of its hooks began.
+    """
+
+    name: str
+    legality: Legality
+    summary: str
+    outcome: Outcome = "reply"
+    needs: Sequence[str] = ()
+    rule: str | None = None
+    hooks: Mapping[str, Any] = {}
+    wire: Wire = HEALTHY
+    options: Mapping[str, Any] = {}
+    conflicts: Sequence[str] = ()
+    spawns: Sequence[int] | None = None
+    code: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            msgspec.convert(self.legality, Legality)
+            msgspec.convert(self.outcome, Outcome)
+            msgspec.convert(self.needs, list[str])
+            msgspec.convert(changed_settings(self.wire), Wire)
+        except msgspec.ValidationError as error:
+            raise InputError(f"fault {self.name!r}: {error}") from None
+        spawns = self.spawns
+        if spawns is not None and not (
+            isinstance(spawns, list | tuple | range)
+            and all(type(n) is int and n > 0 for n in spawns)
+        ):
+            raise InputError(
+                f"{self.name}: spawns lists numbers from 1, as [1] does, not {spawns!r}"
+            )
+
+    def applies_to(self, spawn: int) -> bool:
+        """Whether the fault is on in the process with this number."""
+        return self.spawns is None or spawn in self.spawns
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.code or f"Fault({self.name!r}, {self.legality!r}, …)"
+
+
+def changed_settings(wire: Wire) -> dict[str, Any]:
+    if wire is HEALTHY:
+        return {}
+    settings = msgspec.structs.asdict(wire)
+    return {name: value for name, value in settings.items() if value != getattr(HEALTHY, name)}

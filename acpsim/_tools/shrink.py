@@ -1,0 +1,42 @@
+"""Cuts a failing chaos seed down to the faults that matter."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+from acpsim._agent.agent import fake_agent
+from acpsim._agent.mischief import draw_chaos
+from acpsim._errors import InputError
+from acpsim._fault import Fault
+from acpsim._tools.trial import MakeAgent, Scenario, run_trial
+
+
+async def shrink_chaos(
+    scenario: Scenario, seed: int, *, agent: MakeAgent = fake_agent, timeout: float = 5
+) -> list[Fault]:
+    """Find the fewest of a seed's faults under which `await scenario(agent)` still fails.
+
+    They are returned, and printed as code to paste. Every single fault and pair is tried; past
+    that, no one fault of the result can be left out. Raises InputError if the scenario passes
+    under the seed, or fails with no fault at all.
+    """
+
+    async def fails(faults: Sequence[Fault]) -> bool:
+        return (await run_trial(scenario, agent, faults, timeout))[1] is not None
+
+    healthy, error = await run_trial(scenario, agent, (), timeout)
+    if error:
+        raise InputError("the scenario fails with no chaos, so there is nothing to cut") from error
+    drawn = [ready.fault for ready in draw_chaos(seed, healthy._shared.faults)]
+    if not await fails(drawn):
+        raise InputError(f"the scenario passes under chaos={seed}, so there is nothing to cut")
+
+    for few in (*combinations(drawn, 1), *combinations(drawn, 2)):
+        if await fails(few):
+            drawn = list(few)
+            break
+    else:
+        for fault in drawn:
+            if await fails(rest := [other for other in drawn if other is not fault]):
+                drawn = rest
+    print(f"chaos={seed} fails as this does:\n    fake_agent(faults={drawn!r})")
+    return drawn

@@ -1,0 +1,48 @@
+"""The faults by name."""
+
+from typing import Any
+
+import msgspec
+
+from acpsim._errors import InputError, suggestion
+from acpsim._fault import Fault
+from acpsim._names import snake_case
+from acpsim.faults import _illegal, _legal, _unspecified
+from acpsim.faults._making import Maker
+
+MAKERS: dict[str, Maker] = {
+    name.replace("_", "-"): maker
+    for module in (_legal, _unspecified, _illegal)
+    for name, maker in vars(module).items()
+    if hasattr(maker, "__wrapped__") and maker.__module__ == module.__name__
+}
+
+# These two are what chaos draws its write boundaries and delays from, and no known misbehaviour.
+ALL = tuple(make() for name, make in MAKERS.items() if not name.startswith("random-"))
+
+
+def by_name(name: str, /, **params: Any) -> Fault:
+    maker = MAKERS.get(snake_case(name).replace("_", "-"))
+    if maker is None:
+        raise InputError(f"unknown fault {name!r}{suggestion(name, MAKERS)}")
+    return maker(**params)
+
+
+def from_words(words: str) -> Fault:
+    """A fault as the command line spells it: `exit-at:after=3,spawns=1+2`."""
+    name, _, rest = words.partition(":")
+    params: dict[str, Any] = {}
+    for pair in rest.split(",") if rest else ():
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"{words}: write each parameter as KEY=VALUE, not {pair!r}")
+        values = [_value(each) for each in text.strip("[]").split("+")]
+        params[snake_case(key)] = values if key == "spawns" else _value(text)
+    return by_name(name, **params)
+
+
+def _value(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return text
