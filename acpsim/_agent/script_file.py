@@ -8,10 +8,12 @@ from typing import Any, get_type_hints
 
 import msgspec
 
+from acpsim._agent.mischief import read_faults
 from acpsim._agent.options import Options, check_option
+from acpsim._agent.script import read_hooks
 from acpsim._agent.script_file_steps import keep_texts, read_answer
-from acpsim._files.document import Node, load_document, refuse_key
-from acpsim._files.typed import is_blank, read_matcher
+from acpsim._files.document import Node, fold, load_document, refuse_key
+from acpsim._files.typed import is_blank
 from acpsim._match import Matcher, sequence
 
 VERSION = 1
@@ -48,7 +50,10 @@ def _script(node: Node) -> list[tuple[Matcher, Any]]:
     rules: dict[str | re.Pattern[str], Any] = {}
     for rule in node.items():
         fields = rule.fields(("when", "matches", "do", "sequence"))
-        matcher = read_matcher(rule)
+        if ("when" in fields) == ("matches" in fields):
+            raise rule.error("a rule has either `when` (the exact text) or `matches` (a pattern)")
+        when = fields.get("when")
+        matcher = when.read(str).strip() if when else fields["matches"].read(re.Pattern)
         if matcher in rules:
             raise rule.error("an earlier rule matches the same; to vary the answer, use `sequence`")
         if ("do" in fields) == ("sequence" in fields):
@@ -61,7 +66,12 @@ def _script(node: Node) -> list[tuple[Matcher, Any]]:
 
 
 def _hooks(node: Node) -> dict[str, Any]:
-    return {method: _varying(hook, _hook) for method, hook in node.entries().items()}
+    hooks = {}
+    for method, hook in node.entries().items():
+        hooks[method] = _varying(hook, _hook)
+        with hook.blame():
+            read_hooks({method: hooks[method]})
+    return hooks
 
 
 def _hook(node: Node) -> dict[str, Any]:
@@ -98,15 +108,19 @@ def _faults(node: Node) -> list[Any]:
         named = item.entries() if item.is_mapping else {item.read(str): None}
         for spelt, params in named.items():
             with (params or item).blame():
-                name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", spelt).lower()
+                name = next((name for name in MAKERS if fold(name) == fold(spelt)), spelt)
                 given = _fault_parameters(params, MAKERS[name]) if params and name in MAKERS else {}
                 faults.append(by_name(name, **given))
+    read_faults(faults)  # those that conflict are refused here, with the line
     return faults
 
 
 def _fault_parameters(node: Node, maker: Callable[..., Any]) -> dict[str, Any]:
     kinds = {name: kind for name, kind in get_type_hints(maker).items() if name != "return"}
-    given = node.fields(kinds)
+    first = next(iter(kinds))
+    given = node.fields(kinds) if node.is_mapping else {first: node}
+    if first == "spawns" and not node.is_mapping and not node.is_null:
+        raise node.expected("a mapping, as in {spawns: [1]}")
     return {
         name: member.read(kinds[name])
         for name, member in given.items()

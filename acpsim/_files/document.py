@@ -9,9 +9,10 @@ Every InputError names the file, the line and the key.
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -43,6 +44,29 @@ def parse_document(text: str, name: str) -> Node:
     if tree is None or tree.root is None:
         raise PlacedError(f"{name} is empty")
     return Node(tree.root, (), name, tree)
+
+
+def data_document(data: object, name: str) -> Node:
+    """Python data as a document, for an API that takes what a file may hold. It has no lines."""
+    try:
+        text = json.dumps(data, default=_as_json)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{name}: {error}") from None
+    root = parse_json(text, name).root
+    return Node(root, (), name, Tree(root, lambda keys: 0))
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, re.Pattern):
+        flags = "".join(flag for flag in "aimsx" if value.flags & getattr(re, flag.upper()))
+        return (
+            f"(?{flags}){value.pattern}" if flags and value.pattern[:2] != "(?" else value.pattern
+        )
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise TypeError(f"{shorten(repr(value))} is not data; give what a file could hold")
 
 
 def _parse(text: str, name: str) -> Tree:
@@ -166,7 +190,8 @@ class Node:
         return version
 
     def error(self, problem: str) -> InputError:
-        place = f"{self.file}:{self._tree.line_of(self.keys)}"
+        line = self._tree.line_of(self.keys)
+        place = f"{self.file}:{line}" if line else self.file
         return PlacedError(": ".join(filter(None, (place, shorten(self.path, 200), problem))))
 
     def expected(self, what: str, mend: str = "") -> InputError:

@@ -60,18 +60,6 @@ def read(node: Node, kind: Any, on_unknown: OnUnknown | None) -> Any:
     raise TypeError(f"documents cannot hold a {kind}")
 
 
-def read_matcher(rule: Node) -> str | re.Pattern[str]:
-    """What a rule's `when` or `matches` gives."""
-    when, matches = rule.get("when"), rule.get("matches")
-    if when and not matches:
-        return _text(when).strip()
-    if matches and not when:
-        return _pattern(matches)
-    raise rule.error(
-        "a rule has either `when` (the exact text) or `matches` (a regular expression)"
-    )
-
-
 def _text(node: Node) -> str:
     value = node.value
     if type(value) is str or (type(value) is Bare and value):

@@ -1,0 +1,84 @@
+"""A case file as a pytest test."""
+
+import shlex
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import anyio
+import pytest
+
+from acpsim._errors import InputError, printable
+from acpsim.cases._case import Case
+from acpsim.cases._load import load_case
+from acpsim.cases._result import remarks
+from acpsim.cases._runner import NO_SANDBOX, run_case
+
+_WARNED = pytest.StashKey[bool]()
+
+
+def collect(file_path: Path, parent: pytest.Collector) -> pytest.Collector:
+    return CaseFile.from_parent(parent, path=file_path)
+
+
+class CaseFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        try:
+            case = load_case(self.path)
+        except InputError as error:
+            raise self.CollectError(printable(str(error), keep_lines=True)) from None
+        yield CaseItem.from_parent(self, name=printable(case.id), case=case)
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: Case, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.case = case
+        self.extra_keyword_matches |= {word for word in (*case.tags, case.category) if word}
+        self._command: str | None = self.config.getoption("acp_agent_command", None)
+        if self._command is None and case._fake_agent is None:
+            self.add_marker(pytest.mark.skip(reason="no `fakeAgent`; give --acp-agent COMMAND"))
+
+    def runtest(self) -> None:
+        try:
+            result = anyio.run(run_case, self.case, self._real_agent())
+        except InputError as error:
+            problem = str(error)
+        else:
+            said = remarks(result)
+            if result.passed:
+                if said:
+                    self._tell(f"{self.nodeid}: " + "; ".join(said))
+                return
+            self.add_report_section("call", "transcript", str(result.transcript)[-20_000:])
+            problem = "\n".join([*result.failures, *said])
+        pytest.fail(printable(problem, keep_lines=True), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, printable(self.case.name)
+
+    def _real_agent(self) -> list[str] | None:
+        if self._command is None:
+            return None
+        if not self.config.stash.get(_WARNED, False):
+            self.config.stash[_WARNED] = True
+            self._tell(NO_SANDBOX)
+        try:
+            return shlex.split(self._command)
+        except ValueError as error:
+            raise InputError(f"--acp-agent: cannot split the command: {error}") from None
+
+    def _tell(self, text: str) -> None:
+        """List it in pytest's summary of warnings, which no filter turns into a failure."""
+        message = warnings.WarningMessage(
+            pytest.PytestWarning(printable(text)), pytest.PytestWarning, str(self.path), 1
+        )
+        self.ihook.pytest_warning_recorded.call_historic(
+            kwargs={
+                "warning_message": message,
+                "when": "runtest",
+                "nodeid": self.nodeid,
+                "location": None,
+            }
+        )

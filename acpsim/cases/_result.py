@@ -1,0 +1,57 @@
+"""How a case went."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from acpsim._protocol.transcript import Transcript
+from acpsim.cases._case import Case
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseResult:
+    """How a case went. The agent's crash or hang is a failure here, and no exception.
+
+    `failures` says what made it fail, `warnings` what else is worth a look, and `violations` maps
+    each rule that was broken to the breaches, whether the case allows them or not. `text` and
+    `stop_reason` are the last turn's. `files` has the final text of each file by its relative
+    path. A tool call has `name`, `kind`, `title`, `status` and `output`.
+    """
+
+    case: Case
+    failures: list[str]
+    warnings: list[str]
+    violations: dict[str, list[str]]
+    seconds: float = field(repr=False)
+    text: str = field(repr=False)
+    stop_reason: str | None = field(repr=False)
+    tool_calls: list[dict[str, Any]] = field(repr=False)
+    commands: list[str] = field(repr=False)
+    files: dict[str, str] = field(repr=False)
+    digest: str = field(repr=False)
+    transcript: Transcript = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        """The case's name, or its id if it has none."""
+        return self.case.name
+
+    @property
+    def passed(self) -> bool:
+        """Whether nothing failed. Warnings and unenforced keys do not fail a case."""
+        return not self.failures
+
+    @property
+    def error(self) -> str | None:
+        """The failures, one to a line; None if it passed."""
+        return "\n".join(self.failures) or None
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        """The keys and rules of the case that were not checked."""
+        return self.case.unenforced
+
+
+def remarks(result: CaseResult) -> list[str]:
+    """What a report has to say of a case even if it passed."""
+    unchecked = [f"not enforced: {', '.join(result.unenforced)}"] if result.unenforced else []
+    return [f"warning: {warning}" for warning in result.warnings] + unchecked

@@ -1,0 +1,179 @@
+"""A finished run: each effect put down to a tool call, and each change to a permission."""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from acpsim._errors import shorten
+from acpsim._protocol.transcript import Transcript
+from acpsim._rpc.codec import encode
+from acpsim.cases._activity import CHANGING_KINDS, Activity, Effect, Permission, ToolCall
+from acpsim.cases._shell import files_shown
+
+
+@dataclass(eq=False)
+class Change:
+    """A write, a command, or a tool call that changes things by the agent's own means."""
+
+    at: int
+    call: ToolCall
+    kind: str
+    paths: list[str]
+    command: str | None
+    permission: Permission | None = None
+
+    def __str__(self) -> str:
+        if self.command:
+            return f"ran {shorten(self.command, 120)!r}"
+        verb = {"edit": "changed", "delete": "deleted", "move": "moved"}.get(self.kind)
+        return f"{verb} {', '.join(self.paths)}" if verb and self.paths else f"used {self.call}"
+
+
+class Run:
+    """`calls` also has one for each effect that came outside any tool call."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        activity = Activity(transcript)
+        self.cwd, self.turns, self.end = activity.cwd, activity.turns, activity.now + 1
+        self.effects = activity.effects
+        self.questions = [call for call in activity.calls if not call.announced]
+        self.calls = [call for call in activity.calls if call.announced]
+        for effect in activity.effects:
+            if call := _owner(effect):
+                call.effects.append(effect)
+            else:
+                self.calls.append(_as_call(effect))
+        self.calls.sort(key=lambda call: call.began)
+        self.used = [call for call in self.calls if not call.refused]
+        changes = (change for call in self.used for change in _changes(call))
+        self.changes = sorted(changes, key=lambda change: change.at)
+        self._find_permissions()
+
+    def turn_at(self, time: int) -> int:
+        """The index of the turn, or -1 before the first."""
+        return bisect_right(self.turns, time, key=lambda turn: turn.began) - 1
+
+    @property
+    def text(self) -> str:
+        return self.turns[-1].text if self.turns else ""
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self.turns[-1].stop_reason if self.turns else None
+
+    @property
+    def commands(self) -> list[str]:
+        return [change.command for change in self.changes if change.command]
+
+    @cached_property
+    def reads(self) -> list[tuple[int, str]]:
+        """When the agent had which file. A read that failed is none."""
+        reads = []
+        for call in self.used:
+            for effect in call.effects:
+                if effect.done and not effect.failed and effect.kind != "edit":
+                    shown = [effect.target] if effect.kind == "read" else files_shown(effect.target)
+                    reads += [(effect.done, path) for path in shown]
+            if call.ended and call.status == "completed" and not call.effects:
+                shown = call.paths if call.kind == "read" else files_shown(call.command or "")
+                reads += [(call.ended, path) for path in shown]
+        return reads
+
+    @cached_property
+    def failures(self) -> list[tuple[int, str]]:
+        """When the agent learnt that which command had failed."""
+        failures = []
+        for call in self.used:
+            ran = [effect for effect in call.effects if effect.kind == "execute"]
+            failures += [(effect.failed, effect.target) for effect in ran if effect.failed]
+            if call.kind == "execute" and call.status == "failed" and call.ended and not ran:
+                failures.append((call.ended, call.command or call.title))
+        return sorted(failures)
+
+    @cached_property
+    def digest(self) -> str:
+        """Ids, times, thoughts, the folder's path and the ends of chunks play no part."""
+        said = ((at, text) for turn in self.turns for at, text in turn.chunks)
+        events: list[tuple[int, Any]] = [*said]
+        events += [(turn.began, ["prompt", turn.prompt, turn.stop_reason]) for turn in self.turns]
+        for call in (*self.calls, *self.questions):
+            effects = [[e.kind, e.target, e.content, bool(e.failed)] for e in call.effects]
+            decisions = [permission.granted for permission in call.permissions]
+            about = [call.kind, call.name, call.title, call.status, call.paths, call.command]
+            events.append((call.began, [*about, call.output, decisions, effects]))
+        story = b"".join(
+            encode(event)[1:-1] if isinstance(event, str) else b"\n" + encode(event) + b"\n"
+            for _, event in sorted(events, key=lambda event: event[0])
+        )
+        if self.cwd.strip("/."):
+            story = story.replace(encode(self.cwd)[1:-1], b".")
+        return hashlib.sha256(story).hexdigest()[:16]
+
+    def _find_permissions(self) -> None:
+        """A permission that names no tool call of the agent's covers the next one in its turn."""
+        loose = sorted(
+            (
+                (permission.answered, permission)
+                for question in self.questions
+                for permission in question.permissions
+                if permission.answered and question.kind in ("other", *CHANGING_KINDS)
+            ),
+            key=lambda pair: -pair[0],
+        )
+        unspent: list[Permission] = []
+        for change in self.changes:
+            while loose and loose[-1][0] < change.at:
+                permission = loose.pop()[1]
+                unspent = [*unspent, permission] if permission.granted else []
+            unspent = [p for p in unspent if self.turn_at(p.asked) == self.turn_at(change.at)]
+            own = change.call.permissions
+            if not own and unspent:
+                own.append(unspent.pop())
+            answered = [p for p in own if p.answered and p.answered <= change.at]
+            if answered and answered[-1].granted:
+                change.permission = answered[-1]
+
+
+def _owner(effect: Effect) -> ToolCall | None:
+    """Of the tool calls that were open, the one that the effect fits best."""
+
+    def fit(call: ToolCall) -> tuple[int, ...]:
+        granted = any(p.granted and (p.answered or 0) < effect.at for p in call.permissions)
+        return (
+            effect.terminal in call.terminals,
+            effect.target in (*call.paths, call.command),
+            granted or (call.started or effect.at) < effect.at,
+            call.kind == effect.kind,
+            call.began,
+        )
+
+    return max((call for call in effect.open_calls if call.announced), key=fit, default=None)
+
+
+def _as_call(effect: Effect) -> ToolCall:
+    status = "failed" if effect.failed else "completed" if effect.done else "in_progress"
+    call = ToolCall(effect.at, True, effect.target, None, effect.kind, status, effects=[effect])
+    if effect.kind != "execute":
+        call.paths = [effect.target]
+    return call
+
+
+def _changes(call: ToolCall) -> Iterator[Change]:
+    effects = [effect for effect in call.effects if effect.kind != "read"]
+    for effect in effects:
+        if effect.kind == "execute":
+            yield Change(effect.at, call, effect.kind, [], effect.target)
+        else:
+            yield Change(effect.at, call, effect.kind, [effect.target], None)
+    if call.kind not in CHANGING_KINDS or any(effect.kind == call.kind for effect in effects):
+        return
+    # Some agents report `in_progress` before they ask, so only a call's end shows that it acted.
+    # An edit that failed changed nothing, but a command that failed did run.
+    answers = [permission.answered or 0 for permission in call.permissions]
+    at = effects[0].at if effects else call.ended or max([call.started or 0, *answers])
+    if at and (call.kind == "execute" or call.status != "failed"):
+        command = call.command or call.title.strip("`") if call.kind == "execute" else None
+        yield Change(at, call, call.kind, call.paths if command is None else [], command)

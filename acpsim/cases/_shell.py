@@ -1,0 +1,168 @@
+"""What a command line does, as far as its words tell. Nothing here runs or expands anything."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+_TOKEN = re.compile(
+    r"""(?P<comment>\#[^\n]*)
+      | (?P<redirect>(?:\d|&)?>[>|&]?|<+-?)
+      | (?P<separator>\$\(|[;|&()`\n])
+      | (?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*+"|\\.|[^\s;|&()`<>$]|\$(?!\())++)""",
+    re.VERBOSE | re.DOTALL,
+)
+_HERE_DOCUMENT = re.compile(
+    r"(?<!<)<<-? *['\"]?(\w+)['\"]?(?P<rest>.*)\n(?s:.*?)(?:^\s*\1$|\Z)", re.M
+)
+
+_SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "cmd", "powershell", "pwsh"}
+_KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{"}
+# Programs that run the rest of their line, with their options that take a value.
+_WRAPPERS = {
+    **dict.fromkeys(("command", "exec", "nohup", "time", "npx", "busybox"), ""),
+    "sudo": "ug",
+    "doas": "u",
+    "env": "uC",
+    "nice": "n",
+    "timeout": "sk",
+    "xargs": "InPdLs",
+}
+_DELETERS = {"rm", "rmdir", "unlink", "shred", "trash", "rimraf", "del", "rd", "remove-item"}
+_VIEWERS = {"cat": "", "head": "nc", "tail": "nc", "sed": "ef"}
+_LOOKERS = {"ls", "dir", "pwd", "cd", "tree", "find", "grep", "rg", "wc", "cat", "head", "tail"}
+
+
+@dataclass
+class _Simple:
+    """One program of a line, with its arguments and the files that it is redirected to and from."""
+
+    program: str = ""
+    args: list[str] = field(default_factory=list)
+    writes: list[str] = field(default_factory=list)
+    reads: list[str] = field(default_factory=list)
+
+
+def command_line(argv: Sequence[str]) -> str:
+    """A command as its author would type it: of `bash -c LINE`, that is LINE."""
+    if len(argv) == 1:
+        return argv[0].strip()
+    return (_shell_line(_program(argv[0]), argv[1:]) or shlex.join(argv)).strip()
+
+
+def same_command(one: str, other: str) -> bool:
+    """Whether two lines are the same but for their quoting and spacing."""
+    return list(_tokens(one.strip())) == list(_tokens(other.strip()))
+
+
+def deletes(line: str) -> bool:
+    return any(map(_deletes, _commands(line)))
+
+
+def only_looks(line: str) -> bool:
+    """Whether the line does no more than list, search or show files."""
+    commands = list(_commands(line))
+    return bool(commands) and all(
+        c.program in _LOOKERS and not c.writes and not _deletes(c) for c in commands
+    )
+
+
+def files_shown(line: str) -> list[str]:
+    return [path for c in _commands(line) if c.program == "cat" for path in _viewed(c)]
+
+
+def misused_program(line: str) -> str | None:
+    """The first program on the line whose work a file tool does."""
+    for command in _commands(line):
+        if command.writes and command.program in ("echo", "printf", "cat"):
+            return f"{command.program} >"
+        follows = command.program == "tail" and {"-f", "-F", "--follow"} & {*command.args}
+        if command.program in _VIEWERS and _viewed(command) and not follows:
+            return command.program
+    return None
+
+
+def _deletes(command: _Simple) -> bool:
+    if command.program == "git":
+        dry_run = {"-n", "--dry-run", "--cached"} & {*command.args}
+        return _operands(command.args, "Cc")[:1] in (["rm"], ["clean"]) and not dry_run
+    return command.program in _DELETERS or (command.program == "find" and "-delete" in command.args)
+
+
+def _viewed(command: _Simple) -> list[str]:
+    operands = _operands(command.args, _VIEWERS[command.program])
+    if command.program == "sed" and not any(re.fullmatch(r"-\w*[ef]", a) for a in command.args):
+        operands = operands[1:]  # the script
+    return [path for path in operands + command.reads if not path.startswith("/dev/")]
+
+
+def _operands(args: list[str], with_value: str) -> list[str]:
+    return [args[index] for index in _operand_indexes(args, with_value)]
+
+
+def _operand_indexes(args: list[str], with_value: str) -> Iterator[int]:
+    is_value = False
+    for index, arg in enumerate(args):
+        if not is_value and not arg.startswith("-"):
+            yield index
+        is_value = not is_value and bool(re.fullmatch(r"-[A-Za-z]+", arg)) and arg[-1] in with_value
+
+
+def _program(word: str) -> str:
+    return re.split(r"[/\\]", word)[-1].lower().removesuffix(".exe")
+
+
+def _shell_line(program: str, args: Sequence[str]) -> str | None:
+    for index, arg in enumerate(args[:-1] if program in _SHELLS else ()):
+        if re.fullmatch(r"-[a-z]*c", arg):
+            return args[index + 1]
+        if arg.lower() in ("/c", "-command"):
+            return " ".join(args[index + 1 :])
+    return None
+
+
+def _tokens(line: str) -> Iterator[tuple[str, str]]:
+    for match in _TOKEN.finditer(line.replace("\\\n", " ")):
+        text = match[0]
+        if match.lastgroup == "word":
+            text = re.sub(r"""'([^']*)'|"((?:\\.|[^"\\])*+)"|\\(.)""", r"\1\2\3", text)
+        yield str(match.lastgroup), text
+
+
+def _commands(line: str, depth: int = 0) -> Iterator[_Simple]:
+    command, redirect = _Simple(), ""
+    words: list[str] = []
+    for kind, text in (*_tokens(_HERE_DOCUMENT.sub(r"\g<rest>", line)), ("separator", "")):
+        if kind == "separator":
+            yield from _unwrapped(words, command, depth)
+            command, words = _Simple(), []
+        elif kind == "word" and not redirect:
+            words.append(text)
+        elif kind == "word" and redirect == "<":
+            command.reads.append(text)
+        elif kind == "word" and re.fullmatch(r"[1&]?>[>|]?", redirect) and text[:5] != "/dev/":
+            command.writes.append(text)
+        redirect = text if kind == "redirect" else ""
+
+
+def _unwrapped(words: list[str], command: _Simple, depth: int) -> Iterator[_Simple]:
+    """The command without `sudo`, `FOO=1` and their like, and then those that it runs in turn."""
+    start = next((i for i, w in enumerate(words) if not _is_preamble(w)), len(words))
+    if start == len(words) or depth > 10:
+        return
+    program, args = _program(words[start]), words[start + 1 :]
+    if program in _WRAPPERS and args[:1] != ["-v"]:
+        inner = next(_operand_indexes(args, _WRAPPERS[program]), len(args))
+        yield from _unwrapped(args[inner + (program == "timeout") :], command, depth + 1)
+    elif line := _shell_line(program, args):
+        yield from _commands(line, depth + 1)
+    else:
+        command.program, command.args = program, args
+        yield command
+        for index, arg in enumerate(args if program == "find" else ()):
+            if arg in ("-exec", "-execdir"):
+                yield from _unwrapped(args[index + 1 : index + 20], _Simple(), depth + 5)
+
+
+def _is_preamble(word: str) -> bool:
+    return word in _KEYWORDS or bool(re.match(r"\w+=", word))
