@@ -12,6 +12,8 @@ Side: TypeAlias = Literal["agent", "client"]
 Observer: TypeAlias = Literal["agent", "client", "proxy"]
 Kind: TypeAlias = Literal["line", "cut", "stderr", "spawn", "eof", "exit"]
 
+OTHER: dict[str, Side] = {"agent": "client", "client": "agent"}
+
 
 class Event(msgspec.Struct, gc=False):
     """One thing that happened to a process, `at` seconds after the first event.

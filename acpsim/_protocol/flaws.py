@@ -138,7 +138,7 @@ def _walk_member(owner: Any, member: types.Field, field: str, flaws: list[Flaw])
     """Check one field of `owner`, and mend it there."""
     key, kind, forgives = member.encode_name, member.type, None
     if isinstance(kind, types.Metadata):
-        kind, forgives = kind.type, (kind.extra or {})["forgives"]
+        forgives, kind = (kind.extra or {})["forgives"], kind.type
     value = owner[key]
     if forgives == "items" and isinstance(value, list | tuple):
         array: Any = kind.types[0] if isinstance(kind, types.UnionType) else kind

@@ -2,7 +2,7 @@
 
 from functools import cache
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 
@@ -75,13 +75,13 @@ def accept_params(method: str, params: Any) -> Json:
     counts as {}. The params of a method outside the protocol are not checked.
     """
     known = METHODS.get(method)
-    return _accept(known and known.params, params, "params")
+    return _accept(known.params if known else None, params, "params")
 
 
 def accept_result(method: str, result: Any) -> Json:
     """As `accept_params`, for the result of a request."""
     known = METHODS.get(method)
-    return _accept(known and known.result, result, "result")
+    return _accept(known.result if known else None, result, "result")
 
 
 @cache
@@ -110,8 +110,8 @@ def _accept(name: str | None, value: Any, part: str) -> Json:
         return accepted
     from acpsim._protocol.flaws import examine
 
-    accepted, flaws = examine(accepted, load_shape(name), part)
+    mended, flaws = examine(accepted, load_shape(name), part)
     for flaw in flaws:
         if flaw.weight == "refused":
             raise RpcError(INVALID_PARAMS, f"Invalid {part}: {flaw}")
-    return accepted
+    return cast(Json, mended)

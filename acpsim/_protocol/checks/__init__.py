@@ -1,0 +1,1 @@
+"""The judge's checks, one topic a module. Each instance follows one process."""
