@@ -4,11 +4,12 @@ import os
 import re
 import stat
 from binascii import b2a_base64
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from acpsim._errors import InputError, RpcError
+from acpsim._files.locking import locked
 from acpsim._protocol.events import Event, Observer, ProcessLog
 from acpsim._rpc.codec import MAX_DEPTH, decode, encode
 from acpsim._rpc.messages import Json
@@ -169,15 +170,5 @@ class TranscriptWriter:
         while line:
             line = line[self._file.write(line) :]
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        if os.name != "posix" or not self._on_disk:
-            yield
-            return
-        import fcntl
-
-        fcntl.flock(self._file, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            fcntl.flock(self._file, fcntl.LOCK_UN)
+    def _locked(self) -> AbstractContextManager[None]:
+        return locked(self._file) if self._on_disk else nullcontext()

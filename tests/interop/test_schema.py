@@ -98,7 +98,7 @@ def samples(method, part):
     for fullness in (0, 0.2, 0.5, 0.9):
         for _ in range(rounds):
             value = generate(node, rng, fullness)
-            new = {label[-5:]: path for path, label in places(value) if label[-5:] not in seen}
+            new = {label[-3:]: path for path, label in places(value) if label[-3:] not in seen}
             if new or not found:
                 seen.update(new)
                 found.append((value, list(new.values())))
