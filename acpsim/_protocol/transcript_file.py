@@ -19,7 +19,7 @@ VERSION = 1
 BOM = b"\xef\xbb\xbf"
 
 # How each line that we write begins.
-STAMP = rb'\{"at":([\d.e+-]+),"process":(\d+),"from":'
+STAMP = rb'\{"at":([\d.e+-]+),"process":(\d{1,18}),"from":'
 
 
 def header_line(observer: Observer, unseen: Iterable[str]) -> bytes:

@@ -49,11 +49,14 @@ def read_transcript(path: str | os.PathLike[str]) -> Contents:
     if header is None:
         return _read_plain_log(lines, name)
     contents = Contents(header["observer"], set(header.get("unseen", ())))
+    last_lines: dict[int, int] = {}  # of the processes that were killed while they wrote
     for number, line in lines[1:]:
         record = read_record(line)
         if record is None and line.startswith(b"{"):
             contents.notes.append(f"line {number} is cut off or damaged, and was skipped")
             contents.unseen.add("end")
+            if stamp := re.match(STAMP, line):
+                last_lines[int(stamp[2])] = number
             line, record = _event_after_cut(line)
             if record is None:
                 continue
@@ -61,6 +64,9 @@ def read_transcript(path: str | os.PathLike[str]) -> Contents:
             contents.events.append(_event(record, line))
         except ValueError as error:
             raise InputError(f"{name}, line {number}: {error}") from None
+        if damaged := last_lines.get(record["process"]):
+            # No kill explains that, and the judge would blame someone for the missing event.
+            raise InputError(f"{name}, line {damaged}: this event is no valid JSON; mend it")
     return contents
 
 

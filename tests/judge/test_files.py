@@ -31,6 +31,7 @@ from tests.node import ACPX, EXAMPLE_AGENT, needs_node
 
 SAMPLE = Path(__file__).parents[1] / "samples/transcript-v1.jsonl"
 HEADER = b'{"format":"acpsim-transcript","version":1,"observer":"agent"}\n'
+EOF_EVENT = b'{"at":0,"process":1,"from":"agent","eof":true}\n'
 
 
 @pytest.fixture
@@ -83,6 +84,7 @@ def test_the_version_1_sample_reads_however_it_was_saved(path, encoding, end):
         (b"hello\n", "neither a transcript's header"),
         (HEADER.replace(b":1", b":2"), "version 2.*upgrade"),
         (HEADER.replace(b'"agent"', b"[]"), '"observer" must be'),
+        (HEADER + EOF_EVENT[:-5] + b"\n" + EOF_EVENT, "line 2: this event is no valid JSON"),
         (HEADER + HEADER, "line 2: a second transcript"),
         (HEADER + b'{"at":0,"process":1,"from":"me","eof":true}', 'line 2: "from" must be'),
         (HEADER + b'{"at":0,"process":1,"from":"agent","raw":"?"}', '"raw" must be base64'),
