@@ -112,19 +112,17 @@ def withdraw(call: Call) -> bool:
     """If `call` is a question for the user, answer that it was cancelled."""
     if call.method not in _ANSWERS_ON_CANCEL:
         return False
-    stop = call.on_cancel
-    call.answer(_ANSWERS_ON_CANCEL[call.method])
-    if stop:
-        stop()
+    _cancel(call, call.on_cancel)
     return True
 
 
-def _cancel(call: Call, stop: Callable[[], None]) -> None:
-    stop()
+def _cancel(call: Call, stop: Callable[[], None] | None) -> None:
     if call.method in _ANSWERS_ON_CANCEL:
         call.answer(_ANSWERS_ON_CANCEL[call.method])
     else:
         call.fail(RpcError(REQUEST_CANCELLED, "Request cancelled"))
+    if stop:
+        stop()
 
 
 def _answer(call: Call, result: Any) -> None:

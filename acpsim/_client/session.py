@@ -30,14 +30,17 @@ class Reply:
     @property
     def tool_calls(self) -> list[Json]:
         """Each tool call as its last update left it, in the order in which they began."""
-        calls: dict[str, Json] = {}
-        for update in self.updates:
-            is_call = update.get("sessionUpdate") in ("tool_call", "tool_call_update")
-            if is_call and isinstance(update.get("toolCallId"), str):
-                changed = {k: v for k, v in update.items() if v is not None}
-                del changed["sessionUpdate"]
-                calls.setdefault(update["toolCallId"], {}).update(changed)
-        return list(calls.values())
+        return list(merged_tool_calls(self.updates).values())
+
+
+def merged_tool_calls(updates: list[Json]) -> dict[str, Json]:
+    calls: dict[str, Json] = {}
+    for update in updates:
+        is_call = update.get("sessionUpdate") in ("tool_call", "tool_call_update")
+        if is_call and isinstance(update.get("toolCallId"), str):
+            changed = {k: v for k, v in update.items() if v is not None and k != "sessionUpdate"}
+            calls.setdefault(update["toolCallId"], {}).update(changed)
+    return calls
 
 
 def chunk_text(update: Json) -> str:

@@ -1,0 +1,20 @@
+"""`acpsim record`: stand between a client and a real agent."""
+
+import argparse
+
+from acpsim._errors import InputError
+from acpsim._tools.record import exit_as, record
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s --out FILE [--no-redact] -- COMMAND…"
+    parser.epilog = "Give this whole command to your client as its agent."
+    parser.add_argument("--out", required=True, metavar="FILE", help="the transcript to write")
+    parser.add_argument("--no-redact", action="store_true", help="write secrets as they are")
+    parser.set_defaults(command=[])
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.command:
+        raise InputError("name the agent after `--`, as in: acpsim record --out FILE -- my-agent")
+    return exit_as(record(args.command, args.out, redact=not args.no_redact))

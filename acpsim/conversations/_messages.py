@@ -1,0 +1,194 @@
+"""A conversation's messages, their size, and their file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, Literal
+
+import msgspec
+
+from acpsim._client.requests import session_of
+from acpsim._client.session import merged_tool_calls
+from acpsim._errors import InputError, shorten, suggestion
+from acpsim._files import MIB, write_atomically
+from acpsim._files.document import MAX_JSON_SIZE, Node, load_document, parse_document
+from acpsim._host.contract import StrPath
+from acpsim._protocol.transcript import Transcript
+from acpsim._rpc.codec import encode
+from acpsim._rpc.messages import Json
+
+FORMAT = "acpsim-conversation"
+VERSION = 1
+
+_ROLES = ("user", "agent", "tool")
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a user or an agent said, or one tool call.
+
+    `agent` is who spoke, used the tool or, for a user's message, was spoken to. `data` is a tool
+    call as its last update left it, or a content block that is no text, such as an image.
+    """
+
+    role: Literal["user", "agent", "tool"]
+    text: str = ""
+    agent: str | None = None
+    data: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.role not in _ROLES:
+            raise InputError(f"unknown role {self.role!r}{suggestion(self.role, _ROLES)}")
+        for name, kind in (("text", str), ("agent", str | None), ("data", dict | None)):
+            if not isinstance(getattr(self, name), kind):
+                shown = shorten(repr(getattr(self, name)))
+                raise InputError(f"a message's {name} cannot be {shown}")
+
+
+@dataclass(frozen=True)
+class Size:
+    """How many messages there are, and the sum of their sizes as compact UTF-8 JSON."""
+
+    messages: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """A size before and after something happened."""
+
+    before: Size
+    after: Size
+
+    @property
+    def difference(self) -> Size:
+        """After minus before, so negative where something shrank."""
+        return Size(
+            self.after.messages - self.before.messages, self.after.bytes - self.before.bytes
+        )
+
+    def __str__(self) -> str:
+        before, after, difference = self.before, self.after, self.difference
+        return (
+            f"{before.messages} -> {after.messages} messages ({difference.messages:+}), "
+            f"{before.bytes} -> {after.bytes} bytes ({difference.bytes:+})"
+        )
+
+
+@dataclass(frozen=True, init=False)
+class Conversation:
+    """Messages in their order."""
+
+    messages: tuple[Message, ...]
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        listed = tuple(messages) if isinstance(messages, Iterable) else (messages,)
+        for message in listed:
+            if not isinstance(message, Message):
+                raise InputError(f"expected a list of Message, but found {shorten(repr(message))}")
+        object.__setattr__(self, "messages", listed)
+
+    @property
+    def size(self) -> Size:
+        return Size(len(self.messages), sum(len(encode(message)) for message in self.messages))
+
+    @classmethod
+    def load(cls, path: StrPath) -> Conversation:
+        """Read a file that `save` wrote, or its like in YAML. No agent is started."""
+        return _read(load_document(path))
+
+    @classmethod
+    def from_transcript(cls, transcript: Transcript, agent: str = "agent") -> Conversation:
+        """The turns of a transcript in the order of their prompts, as those of one `agent`.
+
+        Updates outside a turn, such as a load's replay, are left out.
+        """
+        messages: list[Message] = []
+        for blocks, updates in _turns(transcript):
+            messages += _said("user", agent, blocks) + messages_of_turn(agent, updates)
+        return cls(messages)
+
+    def save(self, path: StrPath) -> None:
+        """Write versioned JSON, whole or not at all. What `load` would refuse is not written."""
+        try:
+            messages = msgspec.to_builtins(self.messages)
+            document = {"format": FORMAT, "version": VERSION, "messages": messages}
+            text = json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+            data = text.encode(errors="backslashreplace")  # which spells a lone surrogate in JSON
+            if len(data) > MAX_JSON_SIZE:
+                raise InputError(f"it is larger than the limit of {MAX_JSON_SIZE // MIB} MiB")
+            parse_document(data.decode(), os.fspath(path))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"cannot save the conversation as {path}: {error}") from None
+        write_atomically(path, data)
+
+
+class _File(msgspec.Struct):
+    messages: list[Message]
+    version: int = VERSION
+    format: str = FORMAT
+
+
+def _read(root: Node) -> Conversation:
+    stated = root.get("format")
+    if stated is not None and stated.read(str) != FORMAT:
+        raise stated.expected(repr(FORMAT))
+    root.check_version(VERSION)
+    return Conversation(root.read(_File).messages)
+
+
+def messages_of_turn(agent: str, updates: list[Json]) -> list[Message]:
+    """What an agent said, with each tool call where it began. Its thoughts stay out."""
+    calls = merged_tool_calls(updates)
+    messages: list[Message] = []
+    blocks: list[Any] = []
+    for update in updates:
+        call_id = update.get("toolCallId")
+        if update.get("sessionUpdate") == "agent_message_chunk":
+            blocks.append(update.get("content"))
+        elif isinstance(call_id, str) and call_id in calls:
+            call = calls.pop(call_id)
+            messages += [*_said("agent", agent, blocks), Message("tool", agent=agent, data=call)]
+            blocks = []
+    return messages + _said("agent", agent, blocks)
+
+
+def _said(role: Literal["user", "agent"], agent: str, blocks: list[Any]) -> list[Message]:
+    """An agent's texts are chunks of one message, and a user's are its paragraphs."""
+
+    def is_text(block: Json) -> bool:
+        return block.get("type") == "text" and isinstance(block.get("text"), str)
+
+    messages = []
+    for are_texts, group in groupby((b for b in blocks if isinstance(b, dict)), is_text):
+        if not are_texts:
+            messages += [Message(role, agent=agent, data=block) for block in group]
+        elif text := ("\n" if role == "user" else "").join(block["text"] for block in group):
+            messages.append(Message(role, text, agent))
+    return messages
+
+
+def _turns(transcript: Transcript) -> list[tuple[list[Any], list[Json]]]:
+    """Each prompt's blocks and its updates. A prompt for a busy session waits its turn."""
+    turns = []
+    running: dict[tuple[int, Any], tuple[tuple[int, str | None], list[Json]]] = {}
+    for event in transcript.events:
+        message = event.message or {}
+        method: Any = message.get("method")
+        params: Any = message.get("params")
+        session = (event.process, session_of(params))
+        request = (event.process, message.get("id"))
+        if event.side == "client":
+            if method == "session/prompt" and session[1] and isinstance(params.get("prompt"), list):
+                updates: list[Json] = []
+                running[request] = (session, updates)
+                turns.append((params["prompt"], updates))
+        elif method == "session/update" and session[1] and isinstance(params.get("update"), dict):
+            owners = (updates for owner, updates in running.values() if owner == session)
+            next(owners, []).append(params["update"])
+        elif message and method is None:
+            running.pop(request, None)
+    return turns

@@ -1,0 +1,215 @@
+"""Runs ordered steps among several agents."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AsyncExitStack
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from anyio import aclose_forcefully
+
+from acpsim._client.client import fake_client
+from acpsim._client.session import ClientSession, Reply
+from acpsim._errors import InputError, Mismatch, printable, shorten, suggestion
+from acpsim._host.commands import settled
+from acpsim._host.contract import AgentSpawnSpec, Spawn
+from acpsim._rpc.codec import encode
+from acpsim.conversations._messages import Conversation, Message, Metrics, messages_of_turn
+
+Compact: TypeAlias = Callable[[list[Message]], Any]
+
+_CONTEXT_HEADING = "The conversation that you have not seen, one JSON message a line:"
+
+
+@dataclass(frozen=True)
+class Agent:
+    """One who takes part. It is started at its first step, and keeps one session for the run.
+
+    `spawn` is a fake agent's or a host's. It gets `spec`, by default one whose command is `name`.
+    The session's folder is the spec's, or the current one. `client` holds options for
+    `fake_client`, such as `host` and `permissions`.
+    """
+
+    name: str
+    instructions: str
+    spawn: Spawn
+    spec: AgentSpawnSpec | None = None
+    client: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name and isinstance(self.instructions, str)):
+            raise InputError('an Agent has a name, then its instructions, which may be ""')
+        if not callable(self.spawn):
+            raise InputError(
+                f"agent {self.name!r}: spawn is a function, not {shorten(repr(self.spawn))}; "
+                "pass fake_agent().spawn, or local_host().spawn and a spec"
+            )
+        if not isinstance(self.spec, AgentSpawnSpec | None):
+            raise InputError(f"agent {self.name!r}: spec is an AgentSpawnSpec, not {self.spec!r}")
+        options = list(inspect.signature(fake_client).parameters)[1:]
+        for name in self.client:
+            if name not in options:
+                raise InputError(f"unknown client option {name!r}{suggestion(name, options)}")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One turn of the agent of this name. With no `input`, it answers the conversation so far.
+
+    `check(reply, metrics)`, sync or async, fails the run by raising or by returning False.
+    """
+
+    agent: str
+    input: str | None = None
+    check: Callable[[Reply, Metrics], Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.input, str | None):
+            shown = shorten(repr(self.input))
+            raise InputError(f"a step's input is a text, not {shown}; give a function as check=…")
+        if self.check is not None and not callable(self.check):
+            raise InputError("a step's check is a function of the reply and the metrics")
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """`context` is what the agent was handed. `metrics` measures it before and after compaction."""
+
+    agent: str
+    context: tuple[Message, ...]
+    reply: Reply
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Run:
+    """The whole `conversation`, never compacted, and its `metrics` before and after the steps.
+
+    `str()` reports these, and those of each step.
+    """
+
+    conversation: Conversation
+    steps: tuple[StepResult, ...]
+    metrics: Metrics
+
+    def __str__(self) -> str:
+        lines = [
+            f"step {number}, context for {printable(step.agent)}: {step.metrics}"
+            for number, step in enumerate(self.steps, 1)
+        ]
+        return "\n".join([*lines, f"conversation: {self.metrics}"])
+
+
+async def run_conversation(
+    agents: Iterable[Agent],
+    steps: Iterable[Step],
+    *,
+    context: Conversation | None = None,
+    compact: Compact | None = None,
+) -> Run:
+    """Go on from `context`, or from nothing, with one turn a step. Every agent is closed after.
+
+    A prompt has up to three text blocks: the instructions, on an agent's first turn; the messages
+    that it has not seen in this run; and the input. `compact(messages)`, sync or async, returns
+    the messages to hand over in place of those. An error gets a note that names its step.
+    """
+    start = Conversation() if context is None else context
+    planned = list(steps)
+    seats = _seats(list(agents), planned)
+    if not isinstance(start, Conversation):
+        raise InputError(f"context is a Conversation, not {shorten(repr(start))}; load it first")
+    if compact is not None and not callable(compact):
+        raise InputError("compact is a function that takes messages, and returns messages")
+    messages = list(start.messages)
+    results = []
+    async with AsyncExitStack() as clients:
+        for number, step in enumerate(planned, 1):
+            try:
+                results.append(await seats[step.agent].play(step, messages, compact, clients))
+            except Exception as error:
+                error.add_note(f"in step {number} of the conversation, a turn of {step.agent!r}")
+                raise
+    conversation = Conversation(messages)
+    return Run(conversation, tuple(results), Metrics(start.size, conversation.size))
+
+
+class _Seat:
+    """An agent in one run: its session, and how many messages it has seen."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._session: ClientSession | None = None
+        self._seen = 0
+
+    async def play(
+        self, step: Step, messages: list[Message], compact: Compact | None, clients: AsyncExitStack
+    ) -> StepResult:
+        """Take a turn, and add what was said to `messages`."""
+        unseen = Conversation(messages[self._seen :])
+        handed = await _compacted(unseen, compact)
+        instructions = "" if self._session else self._agent.instructions
+        blocks = [text for text in (instructions, _as_text(handed), step.input) if text]
+        if not blocks:
+            raise InputError(f"{step.agent!r} has nothing new to answer; give the step an input")
+        self._session = self._session or await self._open(clients)
+        reply = await self._session.prompt(blocks)
+        if step.input:
+            messages.append(Message("user", step.input, step.agent))
+        messages += deepcopy(messages_of_turn(step.agent, reply.updates))
+        self._seen = len(messages)
+        metrics = Metrics(unseen.size, handed.size)
+        if step.check and await settled(step.check(reply, metrics)) is False:
+            raise Mismatch(
+                f"the check refused the reply {shorten(repr(reply.text), 500)}; {metrics}"
+            )
+        return StepResult(step.agent, handed.messages, reply, metrics)
+
+    async def _open(self, clients: AsyncExitStack) -> ClientSession:
+        spec = self._agent.spec or AgentSpawnSpec(self._agent.name)
+        process = await self._agent.spawn(spec)
+        try:
+            client = fake_client(process, **self._agent.client)
+        except InputError:
+            await aclose_forcefully(process)
+            raise
+        await clients.enter_async_context(client)
+        cwd = spec.cwd or ""  # a memory host's "/project" stays as it is on Windows too
+        return await client.new_session(cwd if cwd.startswith("/") else os.path.abspath(cwd))
+
+
+def _seats(agents: list[Agent], steps: list[Step]) -> dict[str, _Seat]:
+    """Checked first, as a real agent's turns cost time and money."""
+    seats = {}
+    for agent in agents:
+        if not isinstance(agent, Agent):
+            raise InputError(f"{shorten(repr(agent))} is no Agent(name, instructions, spawn)")
+        if agent.name in seats:
+            raise InputError(f"two agents have the name {agent.name!r}; give each its own")
+        seats[agent.name] = _Seat(agent)
+    for number, step in enumerate(steps, 1):
+        if not isinstance(step, Step):
+            raise InputError(f"step {number} is no Step(agent, input): {shorten(repr(step))}")
+        if not isinstance(step.agent, str) or step.agent not in seats:
+            shown = shorten(repr(step.agent))
+            raise InputError(
+                f"step {number}: no agent is named {shown}{suggestion(step.agent, seats)}"
+            )
+    return seats
+
+
+async def _compacted(unseen: Conversation, compact: Compact | None) -> Conversation:
+    if compact is None or not unseen.messages:
+        return unseen
+    shorter = await settled(compact(deepcopy(list(unseen.messages))))  # it may edit their `data`
+    try:
+        return Conversation(shorter)
+    except InputError as error:
+        raise InputError(f"the result of compact: {error}") from None
+
+
+def _as_text(context: Conversation) -> str:
+    """As JSON, no message's text can pass for the start of another message."""
+    lines = [encode(message).decode() for message in context.messages]
+    return "\n".join([_CONTEXT_HEADING, *lines]) if lines else ""

@@ -1,0 +1,222 @@
+"""The client never hangs, and leaves nothing behind."""
+
+import sys
+
+import anyio
+import pytest
+
+from acpsim import (
+    AcpsimError,
+    AgentExited,
+    fake_agent,
+    fake_client,
+    faults,
+    memory_host,
+    virtual_time,
+)
+from acpsim.steps import ask, close_stdout, crash, hang, parallel, raw, run, say, stderr
+from tests.client.peers import SPEC, chunk, line, opened, real_agent, update_line
+
+pytestmark = pytest.mark.anyio
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+
+
+async def never(_):
+    await anyio.sleep_forever()
+
+
+def kinds(client):
+    return [event.kind for event in client.transcript.events]
+
+
+class TestInVirtualTime:
+    @pytest.fixture(params=["asyncio", "trio"])
+    def anyio_backend(self, request):
+        return virtual_time(request.param)
+
+    @pytest.mark.parametrize("fault", faults.ALL, ids=lambda fault: fault.name)
+    async def test_every_fault(self, fault):
+        agent = fake_agent(faults=[fault], script={"slow": [say("…"), hang()]})
+        outcomes = []
+
+        async def prompt(text):
+            try:
+                outcomes.append(await session.prompt(text))
+            except AcpsimError as error:
+                outcomes.append(error)
+
+        with anyio.fail_after(3600):
+            process = await agent.spawn(SPEC)
+            async with fake_client(process, memory_host(), auth=True) as client:
+                session = await client.new_session("/project")
+                await prompt("hello")
+                if fault.name not in agent.fired:
+                    await client.load_session(session.id, "/project")
+                    async with anyio.create_task_group() as tasks:
+                        tasks.start_soon(prompt, "slow")
+                        await agent.wait_for("session/prompt", 2)
+                        await session.cancel()
+        assert agent.fired == [fault.name]
+        assert agent.client_violations == []
+        assert process.returncode is not None
+        if fault.outcome == "error":
+            assert isinstance(outcomes[-1], AcpsimError)
+        elif fault.outcome == "reply":
+            assert "hello" in outcomes[0].text
+        elif fault.legality != "illegal":
+            assert not any(isinstance(outcome, AcpsimError) for outcome in outcomes)
+
+    async def test_an_ignored_cancel_raises_after_the_grace(self):
+        agent = fake_agent(faults=["ignore-cancel"])
+
+        async def cancel():
+            await agent.wait_for("session/prompt")
+            await session.cancel()
+
+        async with opened(agent, grace=7) as (_, session), anyio.create_task_group() as tasks:
+            tasks.start_soon(cancel)
+            start = anyio.current_time()
+            for text in ("hang", "the session is still busy"):
+                with pytest.raises(AcpsimError, match="unanswered for 7 s after session/cancel"):
+                    await session.prompt(text)
+                assert anyio.current_time() - start == pytest.approx(7, abs=0.1)
+
+    async def test_stdout_that_closes_before_the_exit(self):
+        agent = fake_agent(script={"go": [close_stdout(), hang()]})
+        async with opened(agent) as (client, session):
+            start = anyio.current_time()
+            with pytest.raises(AgentExited, match="closed its stdout") as caught:
+                await session.prompt("go")
+            assert caught.value.code is None
+            assert anyio.current_time() - start < 1
+        assert kinds(client)[-3:] == ["eof", "eof", "exit"]
+
+    async def test_closing_escalates_to_sigkill(self):
+        async with opened(fake_agent(faults=["ignore-shutdown"]), grace=2) as (client, _):
+            start = anyio.current_time()
+        assert client.process.returncode == -9
+        assert anyio.current_time() - start == pytest.approx(4, abs=0.1)
+
+    async def test_a_cancelled_block_kills_at_once(self):
+        with anyio.move_on_after(1) as scope:
+            async with opened(fake_agent(faults=["ignore-shutdown"])) as (client, session):
+                await session.prompt("hang")
+        assert scope.cancelled_caught
+        assert client.process.returncode == -9
+        assert anyio.current_time() < scope.deadline + 0.1
+
+
+async def test_a_crash_gives_the_code_the_stderr_and_the_cut_line():
+    steps = [say("so far"), stderr("boom é"), raw('{"jsonrpc":"2.'), crash(3)]
+    async with opened(fake_agent(script={"go": steps})) as (client, session):
+        for text in ("go", "again"):
+            with pytest.raises(AgentExited) as caught:
+                await session.prompt(text)
+            assert (caught.value.code, caught.value.stderr) == (3, "boom é")
+    assert session.updates == [chunk("so far")]
+    assert [e.data for e in client.transcript.events if e.kind == "cut"] == [b'{"jsonrpc":"2.']
+    assert (kinds(client)[-1], client.stderr) == ("exit", "boom é")
+
+
+async def test_a_last_answer_with_no_newline_counts():
+    steps = [raw(line(id=2, result={"stopReason": "refusal"}).strip()), crash(0)]
+    async with opened(fake_agent(script={"go": steps})) as (_, session):
+        assert (await session.prompt("go")).stop_reason == "refusal"
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (b'{"jsonrpc":"2.0","id":2,"result":{"a":"\xff"}}\n', "the agent wrote"),
+        (b'{\n"jsonrpc": "2.0",\n"id": 2,\n"result": {}\n}\n', "the agent wrote"),
+        (line(id=2), '"result" and "error"'),
+        (line(id=2, result={}), "no stopReason"),
+        (line(id=None, error={"code": -32700, "message": "unreadable"}), "unreadable"),
+    ],
+)
+async def test_a_mangled_answer_fails_the_prompt(answer, cause):
+    async with opened(fake_agent(script={"go": [raw(answer), hang()]})) as (_, session):
+        with pytest.raises(AcpsimError, match=cause):
+            await session.prompt("go")
+
+
+async def test_noise_is_recorded_and_never_answered():
+    noise = 'Loading\n42\n{"id": 2, "level": "info"}\n\x1b]0;title\x07' + update_line(
+        "s", chunk("a")
+    )
+    agent = fake_agent(session_id="s", script={"go": [raw(noise), say("b")]})
+    async with opened(agent) as (client, session):
+        assert (await session.prompt("go")).text == "ab"
+    assert len(agent.received) == 3
+    assert client.agent_violations
+
+
+async def test_a_script_error_is_raised_as_itself_once():
+    error = ValueError("a bug in the script")
+
+    def broken(turn):
+        raise error
+
+    async with opened(fake_agent(script={"go": broken})) as (_, session):
+        with pytest.raises(ValueError) as caught:
+            await session.prompt("go")
+        assert caught.value is error
+        with pytest.raises(AgentExited):
+            await session.prompt("again")
+
+
+async def test_no_task_is_left_and_any_task_may_close():
+    def count_tasks():
+        return len(anyio.get_running_tasks())
+
+    agent = fake_agent(script={"go": parallel(ask(), run("serve"))})
+    before = count_tasks()
+    client = fake_client(await agent.spawn(SPEC), memory_host(exec=never), never)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(client.__aenter__)
+    session = await client.new_session("/project")
+
+    async def prompt():
+        with pytest.raises(AgentExited):
+            await session.prompt("go")
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(prompt)
+        await anyio.wait_all_tasks_blocked()
+        assert count_tasks() > before + 3
+        await client.__aexit__(None, None, None)
+    assert count_tasks() == before
+
+
+@posix
+@pytest.mark.parametrize(
+    ("before", "code"), [("", -15), ("signal.signal(15, signal.SIG_IGN)", -9)], ids=["term", "kill"]
+)
+async def test_a_real_process_that_stays_is_signalled(before, code):
+    async with fake_client(await real_agent("time.sleep(60)", before), grace=0.2) as client:
+        pass
+    assert client.process.returncode == client.transcript.events[-1].data == code
+
+
+async def test_a_real_crash_after_a_flood_of_stderr():
+    then = "sys.stdin.readline(); sys.stderr.write('x' * 10**6 + 'end'); sys.exit(7)"
+    async with fake_client(await real_agent(then)) as client:
+        with pytest.raises(AgentExited) as caught:
+            await client.new_session("/project")
+    assert (caught.value.code, caught.value.stderr) == (7, "x" * 10**6 + "end")
+
+
+@posix
+async def test_a_real_exit_is_seen_while_a_grandchild_holds_the_pipes():
+    then = "sys.stdin.readline(); subprocess.Popen(['cat']); os._exit(5)"
+    async with fake_client(await real_agent(then)) as client:
+        with pytest.raises(AgentExited) as caught:
+            await client.new_session("/project")
+    assert caught.value.code == 5
+
+
+@posix
+async def test_a_real_agent_that_closes_its_stdin():
+    async with fake_client(await real_agent("os.close(0); time.sleep(60)"), grace=0.1) as client:
+        with pytest.raises(AcpsimError, match="closed its stdin"):
+            await client.request("_big", {"text": "x" * 10**6})
