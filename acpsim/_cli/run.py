@@ -1,6 +1,7 @@
 """`acpsim run`: run case files."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -32,6 +33,11 @@ _MARKS: dict[Status, tuple[str, str]] = {
 Row = tuple[Case, CaseResult | None]
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which says that a case failed
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s PATH… [options] [-- AGENT COMMAND…]"
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a case file, or a folder of them")
@@ -57,7 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     cases = load_cases(args.paths)
-    console = Console(highlight=False, soft_wrap=True)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    console = _Console(highlight=False, soft_wrap=True)
     if args.list:
         if args.json or args.junit:
             raise InputError("--list runs nothing, so there is no result for --json or --junit")

@@ -40,6 +40,8 @@ def load_document(path: str | os.PathLike[str], limit: int = MAX_JSON_SIZE) -> N
 
 
 def parse_document(text: str, name: str) -> Node:
+    if fenced := re.match(r"(\s*)```\w*[ \t]*(?=\n)", text):  # as pasted from a chat or a README
+        text = fenced[1] + text[fenced.end() :].rstrip().removesuffix("```")
     tree = _parse(text, name) if text.strip() else None
     if tree is None or tree.root is None:
         raise PlacedError(f"{name} is empty")

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from acpsim._errors import InputError
-from acpsim._files.tree import MAX_DEPTH, Bare, Keys, Tree
+from acpsim._files.tree import MAX_DEPTH, TOO_DEEP, Bare, Keys, Tree
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+(?:"|\Z)'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|(\Z))", re.DOTALL)
@@ -73,8 +73,7 @@ def _check_depth(text: str, name: str) -> None:
         bracket = match[1]
         depth += (bracket in ("[", "{")) - (bracket in ("]", "}"))
         if depth > MAX_DEPTH:
-            line = _line_at(text, match.end())
-            raise InputError(f"{name}:{line}: nested deeper than the limit of {MAX_DEPTH} levels")
+            raise InputError(f"{name}:{_line_at(text, match.end())}: {TOO_DEEP}")
 
 
 def _places(text: str) -> Iterator[tuple[Keys, int]]:

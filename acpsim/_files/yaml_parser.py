@@ -9,10 +9,11 @@ from typing import Any
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import Reader, ReaderError
+from ruamel.yaml.scanner import Scanner
 
 from acpsim._errors import InputError, shorten
 from acpsim._files import MIB
-from acpsim._files.tree import MAX_DEPTH, Bare, Keys, Tree, is_null
+from acpsim._files.tree import MAX_DEPTH, TOO_DEEP, Bare, Keys, Tree, is_null
 
 MAX_ALIASED_VALUES = 100_000
 MAX_ALIASED_TEXT = 16 * MIB
@@ -20,6 +21,10 @@ MAX_ALIASED_TEXT = 16 * MIB
 _CORE_TAG = "tag:yaml.org,2002:"
 _PLACEHOLDER = re.compile(r"\{\{ *[\w.]+ *\}\}")
 _QUOTE = "put the text in quotes"
+
+
+class _TooDeep(Exception):
+    pass
 
 
 def parse_yaml(text: str, name: str) -> Tree:
@@ -36,6 +41,8 @@ def parse_yaml(text: str, name: str) -> Tree:
             f"{name}:{line}: YAML does not allow the character U+{error.character:04X}; "
             f'remove it, or write "\\u{error.character:04x}" in double quotes'
         ) from None
+    except _TooDeep:
+        raise InputError(f"{name}:{builder.line}: {TOO_DEEP}") from None
     except InputError:
         raise
     except (AssertionError, ValueError, OverflowError) as error:  # a %YAML version; an escape
@@ -51,23 +58,31 @@ def parse_yaml(text: str, name: str) -> Tree:
 
 
 def _events(text: str) -> Iterator[Any]:
-    """ruamel's events, with two of its departures from YAML 1.2 put right.
+    """ruamel's events, with some characters taken as their typist meant them.
 
-    It refuses a tab that follows the indentation, and takes three rare characters for line ends.
+    ruamel refuses a tab that follows the indentation, and takes three rare characters for line
+    ends; YAML 1.2 does neither. Text that is pasted from a web page has no-break spaces for spaces.
     It decides by `peek` but copies text by `prefix`, so only what it peeks at need be changed.
     """
 
-    def untab(line: re.Match[str]) -> str:
-        return line[0].replace("\t", " ")
-
-    seen = re.sub(r"(?m)\S.*|^[ \t]+$", untab, re.sub("[\x85\u2028\u2029]", "x", text)) + "\0"
+    seen = re.sub("[\x85\u2028\u2029]", "x", text)
+    seen = re.sub(
+        r"(?m)^[ \xa0]*(?:-[ \xa0]+)*|:[ \xa0]+", lambda m: m[0].replace("\xa0", " "), seen
+    )
+    seen = re.sub(r"(?m)\S.*|^[ \t]+$", lambda line: line[0].replace("\t", " "), seen) + "\0"
 
     class Lenient(Reader):
         def peek(self, index: int = 0) -> str:
             return seen[self.index + index]
 
+    class Shallow(Scanner):
+        def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
+            if self.flow_level > MAX_DEPTH:  # its look ahead is slow in deep brackets
+                raise _TooDeep
+            super().fetch_flow_collection_start(*args, **kwargs)
+
     yaml = YAML(typ="safe", pure=True)
-    yaml.Reader = Lenient
+    yaml.Reader, yaml.Scanner = Lenient, Shallow
     yield from yaml.parse(text)
 
 
@@ -122,7 +137,7 @@ class _Builder:
     def _reach(self, depth: int) -> None:
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise self._error(f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise _TooDeep
 
     def _alias(self, anchor: str, depth: int) -> Any:
         if anchor not in self._anchors:
@@ -168,8 +183,13 @@ class _Builder:
     def _mapping(self, start: Any, depth: int) -> dict[str, Any] | str:
         placeholder = _PLACEHOLDER.match(self._text, start.start_mark.index)
         if placeholder and start.flow_style:  # to YAML, {{prompt}} is a mapping in a mapping
-            while self._next().end_mark.index < placeholder.end():
-                pass
+            unclosed = 1
+            while unclosed:
+                event = self._next()
+                unclosed += isinstance(event, events.CollectionStartEvent)
+                unclosed -= isinstance(event, events.CollectionEndEvent)
+            if event.end_mark.index != placeholder.end():
+                raise self._error(f"if this is a text that begins with {{, {_QUOTE}")
             return placeholder[0]
         mapping: dict[str, Any] = {}
         lines = self._lines_for(mapping)
@@ -213,8 +233,8 @@ def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> InputError:
     lines = text.split("\n")
     number = min(mark.line, len(lines) - 1)
     line = lines[number]
-    if re.match(r" *[\t\xa0]", line):
-        mend = "indent with plain spaces, not tabs or no-break spaces"
+    if re.match(r" *\t", line):
+        mend = "indent with spaces, not tabs"
     elif "escape" in problem:
         mend = "a backslash in double quotes begins an escape; use single quotes"
     elif "mapping values" in problem:

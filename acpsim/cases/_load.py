@@ -86,7 +86,7 @@ def load_case(source: str | os.PathLike[str] | Mapping[str, Any]) -> Case:
         tags=file.tags,
         timeout=file.timeout,
         path=path,
-        unenforced=tuple(dict.fromkeys(unenforced + unknown_rules)),
+        unenforced=(*sorted({*unenforced}), *dict.fromkeys(unknown_rules)),
         _prompts=tuple(Prompt(text=p) if isinstance(p, str) else p for p in prompts),
         _files=_files(file.files),
         _mocks=file.exec,

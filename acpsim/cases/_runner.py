@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import anyio
@@ -67,6 +68,9 @@ async def run_case(
         files = workspace.files
     except OSError as error:
         trouble = f"the agent could not be started: {error}"
+    if trouble and agent is None and isinstance(chosen, FakeAgent):
+        with suppress(AcpsimError):  # the result tells of it, so pytest's teardown must not
+            chosen.close()
     run = Run(transcript)
     verdict = judge(
         run, files, case._demands, Setting(case._demands.behavior, case._prompts, context_map)
@@ -111,10 +115,11 @@ async def run_cases(
             loaded += load_cases([source])
         else:
             loaded.append(source if isinstance(source, Case) else load_case(source))
-    agents = [choose_agent(case, agent) for case in loaded]
+    for case in loaded:
+        choose_agent(case, agent)
     return [
-        await run_case(case, its_agent, allow_exec=allow_exec, context_map=context_map)
-        for case, its_agent in zip(loaded, agents, strict=True)
+        await run_case(case, agent, allow_exec=allow_exec, context_map=context_map)
+        for case in loaded
     ]
 
 

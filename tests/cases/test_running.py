@@ -1,0 +1,216 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from acpsim import InputError, Transcript, fake_agent
+from acpsim._cli import main
+from acpsim.cases import run_case, run_cases
+from tests.cases.helpers import ACPSIM_AGENT, EXAMPLES, SAMPLE
+from tests.node import EXAMPLE_AGENT, needs_node
+
+only_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
+
+
+def scripted(do, **case):
+    return {"prompt": "go", "fakeAgent": {"script": {"go": do}}, **case}
+
+
+@pytest.mark.anyio
+async def test_a_hung_or_crashed_agent_fails_its_case_and_the_run_goes_on():
+    hung, crashed, refused, strict, fine = await run_cases(
+        [
+            scripted(["Wait", {"stderr": "stuck"}, "hang"], timeout=200),
+            scripted([{"stderr": "out of memory"}, {"crash": 137}]),
+            scripted({"fail": "Over quota"}),
+            {"prompt": "og", "fakeAgent": {"strict": True, "script": {"go": "Hi"}}},
+            scripted("Hi"),
+        ]
+    )
+    assert hung.error.startswith("timeout: the agent had not answered prompt 1 after 200 ms")
+    assert (hung.text, hung.error[-5:]) == ("Wait", "stuck")
+    assert "exited with code 137; its stderr ends:\nout of memory" in crashed.error
+    assert refused.error == "the agent answered prompt 1 with an error: Over quota (-32603)"
+    assert "the nearest rule is 'go'" in strict.error
+    assert (fine.passed, fine.text) == (True, "Hi")
+
+
+@pytest.mark.anyio
+async def test_a_delay_is_kept_and_does_not_count_against_the_timeout():
+    case = {"prompts": ["a", {"text": "b", "delayMs": 600}], "timeout": 500}
+    result = await run_case(case, fake_agent())
+    assert (result.error, result.text) == (None, "b")
+    assert result.transcript.events[-1].at >= 0.59
+
+
+@pytest.mark.anyio
+async def test_a_case_needs_an_agent_that_exists():
+    with pytest.raises(InputError, match="has no `fakeAgent`"):
+        await run_case({"prompt": "a"})
+    with pytest.raises(InputError, match="a command as a list"):
+        await run_case({"prompt": "a"}, "my-agent --acp")
+    with pytest.raises(InputError, match="'./no-such-agent' is not found"):
+        await run_case({"prompt": "a"}, ["./no-such-agent"])
+
+
+@pytest.mark.anyio
+async def test_a_real_agent_works_in_a_scratch_folder_and_nothing_runs_for_it(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    steps = [
+        {"readFile": "in/a.txt"},
+        {"writeFile": {"path": "out/b.txt", "content": "{{result}}!"}},
+        {"run": ["touch", "ran"]},
+        {"writeFile": {"path": str(tmp_path / "outside"), "content": ""}},
+        "{{session.cwd}}",
+    ]
+    Path("agent.json").write_text(json.dumps({"script": {"go": steps}}))
+    case, agent = {"prompt": "go", "files": {"in/a.txt": "hi"}}, [*ACPSIM_AGENT, "agent.json"]
+    result = await run_case(case, agent)
+    assert result.files == {"in/a.txt": "hi", "out/b.txt": "hi!"}
+    assert "acpsim-" in result.text
+    assert not os.path.exists(result.text)
+    assert os.listdir(tmp_path) == ["agent.json"]
+    assert "ran" in (await run_case(case, agent, allow_exec=True)).files
+
+
+@pytest.mark.anyio
+@only_asyncio
+async def test_a_fake_agent_runs_nothing_even_with_the_flag(tmp_path):
+    result = await run_case(scripted({"run": ["touch", str(tmp_path / "ran")]}), allow_exec=True)
+    assert (len(result.commands), os.listdir(tmp_path)) == (1, [])
+
+
+@pytest.mark.anyio
+@only_asyncio
+async def test_the_digest_is_the_same_in_memory_and_on_disk(tmp_path):
+    case = scripted([{"writeFile": {"path": "a", "content": "b"}}, "In {{session.cwd}}"])
+    (tmp_path / "agent.json").write_text(json.dumps(case["fakeAgent"]))
+    real = await run_case(case, [*ACPSIM_AGENT, tmp_path / "agent.json"])
+    assert (real.error, real.digest) == (None, (await run_case(case)).digest)
+
+
+@pytest.mark.anyio
+async def test_a_program_that_never_answers_is_killed():
+    result = await run_case({"prompt": "a", "timeout": 100}, ["sleep", "600"])
+    assert result.error == "timeout: the agent had not answered initialize after 100 ms"
+    assert [event.data for event in result.transcript.events if event.kind == "exit"] == [-9]
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+@pytest.mark.parametrize(("allowed", "content"), [("write", "HI"), ("bash", "hi")])
+async def test_an_agent_on_the_python_sdk(allowed, content):
+    case = {
+        "prompt": "Shout",
+        "files": {"a.txt": "hi"},
+        "exec": [{"when": "ls && make", "stdout": "made"}],
+        "approvalStrategy": {"type": "smart", "config": {"allowedTools": allowed}},
+        "expected": {"files": {"a.txt": content}, "text": "made"},
+    }
+    result = await run_case(case, [sys.executable, Path(__file__).with_name("sdk_agent.py")])
+    assert result.error is None
+    assert result.warnings == [
+        "approval-gate: the agent ran 'ls && make' without a permission of its own"
+    ]
+
+
+@needs_node
+@pytest.mark.slow
+@pytest.mark.anyio
+@only_asyncio
+async def test_the_example_agent_of_the_typescript_sdk():
+    behavior = {"mustUseTools": ["read", "write"], "maxToolCalls": 2, "requiresApproval": True}
+    result = await run_case({"prompt": "Hello", "behavior": behavior}, ["node", EXAMPLE_AGENT])
+    assert (result.error, result.violations) == (None, {})
+
+
+@pytest.fixture
+def suite(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cases = {
+        "bad": scripted("[red]\x1b[2J\ud800", id="[b]\x1b", expected={"text": "Hi"}),
+        "good": scripted("Hi", model="m"),
+        "real": {"prompt": "go"},
+    }
+    for name, case in cases.items():
+        Path(f"{name}.acp.yaml").write_text(json.dumps(case))
+    Path("agent.yaml").write_text("script: {go: Hi}")
+
+
+def test_the_command_shows_progress_and_writes_reports(suite, capsys):
+    reports = ["--json", "out/r.json", "--junit", "out/r.xml", "--transcripts", "out"]
+    assert main(["run", ".", "good.acp.yaml", *reports]) == 1
+    out = capsys.readouterr().out
+    assert "FAIL [1/3] [b]\\x1b (" in out
+    assert "\x1b" not in out
+    assert "     not enforced: model\nSKIP [3/3] real\n" in out
+    assert out.endswith("1 passed, 1 failed, 1 skipped\n")
+    results = json.loads(Path("out/r.json").read_text())["results"]
+    assert [(r["status"], r["passed"], r["unenforced"]) for r in results] == [
+        ("failed", False, []),
+        ("passed", True, ["model"]),
+        ("skipped", False, []),
+    ]
+    [tests] = ElementTree.parse("out/r.xml").getroot()
+    assert [test[0].tag for test in tests] == ["failure", "system-out", "skipped"]
+    assert Transcript.load("out/002-good.jsonl").messages("agent")
+
+
+def test_a_real_agent_gets_the_warning_that_there_is_no_sandbox(suite, capsys):
+    assert main(["run", "real.acp.yaml", "--", *ACPSIM_AGENT, "agent.yaml"]) == 0
+    assert "no sandbox" in capsys.readouterr().err
+
+
+def test_listing_runs_nothing(suite, capsys):
+    assert main(["run", ".", "--list", "--", "no-such-agent"]) == 0
+    assert capsys.readouterr().out.endswith("real  real  (real.acp.yaml)\n3 cases\n")
+
+
+def test_a_folder_with_no_acp_names_has_all_its_yaml_read(tmp_path, capsys):
+    (tmp_path / "plain.yml").write_text("prompt: a")
+    assert main(["run", str(tmp_path), "--list"]) == 0
+    assert capsys.readouterr().out.endswith("1 case\n")
+
+
+def test_bad_input_runs_nothing_and_every_bad_file_is_named(suite, capsys):
+    assert main(["run", "real.acp.yaml"]) == 2
+    assert main(["run", "good.acp.yaml", "agent.yaml", "gone.yaml"]) == 2
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert all(part in err for part in ("nothing can run", "agent.yaml:1", "gone.yaml does not"))
+
+
+@pytest.mark.slow
+def test_a_terminal_that_takes_only_ascii():
+    command = [sys.executable, "-m", "acpsim", "run", SAMPLE, "--list"]
+    out = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"Gr\xfc\xdfe" in out
+
+
+def test_pytest_collects_cases(pytester):
+    cases = {"bad": scripted("Ho", expected={"text": "Hi"}), "real": {"prompt": "go"}}
+    for name, case in (cases | {"good": scripted("Hi", model="m", tags="smoke")}).items():
+        pytester.makefile(".acp.yaml", **{name: json.dumps(case)})
+    options = ["-p", "no:asyncio", "-W", "error"]
+    result = pytester.runpytest(*options)
+    result.assert_outcomes(passed=1, failed=1, skipped=1, warnings=1)
+    result.stdout.fnmatch_lines(["text: expected 'Hi', but it is 'Ho'", "*not enforced: model"])
+    pytester.runpytest(*options, "-k", "smoke").assert_outcomes(passed=1, deselected=2)
+    pytester.makefile(".acp.yml", broken="promt: a")
+    pytester.runpytest(*options).stdout.fnmatch_lines(["*broken.acp.yml:1: promt: unknown key*"])
+
+
+@pytest.mark.slow
+def test_pytest_runs_a_case_against_a_real_agent(pytester):
+    pytester.makefile(".acp.yaml", a=(EXAMPLES / "edge-deleting-files.acp.yaml").read_text())
+    agent = shlex.join([*ACPSIM_AGENT, str(EXAMPLES / "caught/edge-deleting-files.yaml")])
+    result = pytester.runpytest("-p", "no:asyncio", f"--acp-agent={agent}")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["cleanup-confirmation: *", "*no sandbox*"])
