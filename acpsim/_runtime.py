@@ -65,11 +65,13 @@ class AsyncLoop(Loop):
     def start(self, work: Callable[[], Awaitable[Any]], done: Done) -> Cancel:
         import anyio
 
-        scope = anyio.CancelScope()
+        scope: anyio.CancelScope | None = None
         cancelled = False
 
         async def task() -> None:
-            with scope:
+            nonlocal scope
+            # Made here: in a timer's callback, anyio cannot tell which backend runs.
+            with anyio.CancelScope() as scope:
                 if cancelled:
                     return
                 try:
@@ -84,7 +86,7 @@ class AsyncLoop(Loop):
         def cancel() -> None:
             nonlocal cancelled
             cancelled = True
-            self.call(scope.cancel)
+            self.call(lambda: scope and scope.cancel())
 
         self.detach(task)
         return cancel

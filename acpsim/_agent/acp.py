@@ -64,8 +64,6 @@ def admit(context: Context) -> None:
         raise _no_session(params, "this process has not opened it")
     if method in OPENS_SESSION:
         _admit_opener(context)
-    else:
-        context.known_session = link.sessions.get(params.get("sessionId", ""))
 
 
 def require_login(context: Context) -> None:
@@ -127,6 +125,7 @@ def _authenticate(context: Context) -> Json:
     usable = [m["id"] for m in offers.auth_methods(context.link) if m.get("type") != "terminal"]
     _check_offered(context.params, "methodId", usable)
     context.link.authenticated = True
+    context.link.mischief.took_effect("require_auth")
     return {}
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from acpsim._agent.context import Answered, Context, Scope
 from acpsim._agent.interpreter import play
 from acpsim._agent.link import Link, Task
-from acpsim._agent.scheduler import Group, Signal, Unwind, Work
+from acpsim._agent.scheduler import Group, Signal, Unwind, Work, forever
 from acpsim._agent.script import Answer, read_answer
 from acpsim._agent.store import Session
 from acpsim._errors import AcpsimError, InputError, RpcError
@@ -42,7 +42,7 @@ class LiveTurn:
         link, flat = self.context.link, _flatten(steps)
         await anyio.lowlevel.checkpoint()
         with link.child.lock:
-            if self.task not in link.tasks:
+            if self.task not in link.tasks or link.child.returncode is not None:
                 raise AcpsimError("turn.do was called after its handler had ended")
             done = self.group.start(self._play(flat))
         try:
@@ -100,6 +100,8 @@ def _in_task(
     link: Link, begin: Callable[[], Awaitable[Any]], task: Task, group: Group
 ) -> Work[Any]:
     """Await `begin()`. The steps that it plays meanwhile are in `group`."""
+    if link.output.exit_code is not None:
+        yield from forever()
     finished = Signal()
 
     def done(result: Any, error: BaseException | None) -> None:

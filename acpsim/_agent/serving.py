@@ -89,8 +89,12 @@ def _admit(context: Context, *, recorded: bool) -> None:
         acp.admit(context)
     elif not supplied and method not in link.shared.hooks:
         raise RpcError(METHOD_NOT_FOUND, f"Method not found: {shorten(method)}")
-    elif isinstance(params, dict) and isinstance(params.get("sessionId"), str):
-        context.known_session = context.known_session or link.sessions.get(params["sessionId"])
+    if (
+        isinstance(params, dict)
+        and isinstance(params.get("sessionId"), str)
+        and not context.has_session
+    ):
+        context.known_session = link.sessions.get(params["sessionId"])
     if method == "initialize":
         link.capabilities = _valid_params(context, supplied).get("clientCapabilities") or {}
     elif method == "session/prompt":

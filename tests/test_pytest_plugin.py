@@ -1,0 +1,133 @@
+import pytest
+
+PRELUDE = """
+import pytest
+from acpsim import AgentSpawnSpec, fake_agent, fake_client
+
+async def chat(agent, *prompts):
+    async with fake_client(await agent.spawn(AgentSpawnSpec("a"))) as client:
+        session = await client.new_session("/project")
+        return [(await session.prompt(prompt)).text for prompt in prompts]
+"""
+
+
+@pytest.fixture
+def run(pytester):
+    def run(source, *args):
+        pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
+        pytester.makepyfile(PRELUDE + source)
+        return pytester.runpytest_subprocess("-p", "no:hypothesispytest", "-W", "error", *args)
+
+    return run
+
+
+def test_fixtures_clean_up_violations_and_reports(run):
+    result = run(
+        """
+pytestmark = pytest.mark.anyio
+left = []
+
+@pytest.fixture(scope="module")
+def wide():
+    return fake_agent()
+
+async def test_wired(acp_agent, acp_host):
+    assert await chat(acp_host, "hi") == ["hi"]
+    assert len(acp_agent.specs) == 1
+
+async def test_leaves_processes(wide):
+    left[:] = [await agent.spawn(AgentSpawnSpec("a")) for agent in (fake_agent(), wide)]
+
+def test_only_the_tests_own_were_ended():
+    assert [process.returncode for process in left] == [-9, None]
+
+async def test_fails():
+    assert await chat(fake_agent(chaos=3), "shown in the report") == []
+
+async def rude(acp_host):
+    async with fake_client(await acp_host.spawn(AgentSpawnSpec("a"))) as client:
+        await client.request("session/new", {"cwd": "relative", "mcpServers": []})
+
+async def test_violation(acp_host):
+    await rude(acp_host)
+
+@pytest.mark.acp_allow("relative-path")
+async def test_allowed(acp_host):
+    await rude(acp_host)
+
+@pytest.mark.acp_allow("relativ-path")
+def test_typo(acp_agent):
+    pass
+
+async def test_a_request_that_was_never_read_is_owed_nothing(acp_agent):
+    from acpsim.steps import request
+    acp_agent.configure(hooks={"initialize": {"after": request("_a")}})
+    process = await acp_agent.spawn(AgentSpawnSpec("a"))
+    await process.stdin.send(b'{"jsonrpc":"2.0","id":0,"method":"initialize",')
+    await process.stdin.send(b'"params":{"protocolVersion":1}}\\n')
+
+async def test_swallows_the_scripts_error():
+    import contextlib
+    async def careless():
+        with contextlib.suppress(Exception):
+            await chat(fake_agent(strict=True), "unscripted")
+    await careless()
+
+async def test_expects_the_scripts_error():
+    with pytest.raises(AssertionError):
+        await chat(fake_agent(strict=True), "unscripted")
+""",
+        "-k",
+        "not trio",
+    )
+    result.assert_outcomes(passed=8, failed=1, errors=3)
+    result.stdout.fnmatch_lines(
+        [
+            "*ERROR at teardown of test_violation*",
+            "the client broke the protocol:",
+            '*add @pytest.mark.acp_allow("relative-path")',
+            "*did you mean 'relative-path'*",
+            "*ERROR at teardown of test_swallows*",
+            "*no rule of the script matches the prompt 'unscripted'*",
+            "*test_fails*",
+            "*acpsim transcript*",
+            "chaos=3",
+            "*session/prompt*shown in the report*",
+        ]
+    )
+
+
+def test_acp_fault_under_pytest_asyncio_and_xdist(run):
+    result = run(
+        """
+@pytest.mark.asyncio
+@pytest.mark.acp_faults("split-utf8", "load-replay", "error-data", "crlf", exclude="crlf")
+async def test_named(acp_host, acp_fault):
+    assert await chat(acp_host, "hi") == ["hi"]
+
+@pytest.mark.asyncio
+@pytest.mark.acp_faults(legality="unspecified", exclude=["ignore-shutdown"])
+async def test_by_legality(acp_fault):
+    assert await chat(fake_agent(faults=[acp_fault]), "hi") == ["hi"]
+
+def test_all(acp_fault):
+    pass
+""",
+        *("-n", "2", "-rs"),
+    )
+    result.assert_outcomes(passed=1 + 4, failed=1, skipped=1 + 2 + 39)
+    result.stdout.fnmatch_lines(
+        ["faults=?faults.error_data()?", "*never reached the fault load-replay"]
+    )
+
+
+def test_a_run_that_does_not_use_it_imports_next_to_nothing(pytester):
+    pytester.makepyfile(
+        """
+        import sys
+        def test_it():
+            ours = {name for name in sys.modules if name.startswith(("acpsim", "msgspec"))}
+            assert ours == {"acpsim", "acpsim._registry", "acpsim.pytest_plugin"}
+        """
+    )
+    pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=1)
