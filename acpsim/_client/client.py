@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any, Self
 
+import anyio
+
 from acpsim._client.choices import Elicit, Permissions, check_choices
 from acpsim._client.connection import Connection
 from acpsim._client.desk import Desk, withdraw
@@ -29,9 +31,22 @@ PROTOCOL_VERSION = 1
 
 
 class FakeClient:
-    """What `fake_client` returns. Use it once, with `async with`.
+    """A client for the agent in `process`. `async with` initializes it, and later ends the process.
 
-    `capabilities` is what it advertises, and `initialize_result` is the agent's answer.
+    - `host` serves files and terminals. Without one, those requests get -32601.
+    - `permissions` is "allow", "reject", "cancel", or a function of the request's params that
+      returns one of these, a bool, an option or an option's id.
+    - `capabilities` is merged over what the client would advertise. None removes a key.
+    - `auth` is None (never authenticate), True (by the first method offered, if any) or an id.
+    - `elicit` is "accept", "decline", "cancel", a form's values, or a function that returns one.
+    - `methods` adds or overrides methods that the agent can call.
+    - `grace` is how many seconds the agent gets to end a cancelled turn, to exit after the end of
+      its stdin, and to exit after SIGTERM.
+
+    Functions may be sync or async. RpcError in one is the answer; any other exception is raised,
+    once, from the client's call that is waiting, or its next one, or the end of the block.
+
+    It opens once. `capabilities` is what it advertises, and `initialize_result` is the answer.
     `transcript`, `stderr` and `agent_violations` can still be read after the block.
     """
 
@@ -76,15 +91,17 @@ class FakeClient:
         try:
             await self._initialize()
             await self._authenticate()
-        except BaseException:
-            await self.__aexit__()
+        except BaseException as error:
+            await self.__aexit__(type(error), error, error.__traceback__)
             raise
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         connection = self._requests.connection
+        # asyncio's own cancellation strikes only once, and so would not cut the closing short.
+        is_cancelled = isinstance(error, anyio.get_cancelled_exc_class() | KeyboardInterrupt)
         try:
-            await connection.close()
+            await connection.close(at_once=is_cancelled)
         finally:
             connection.tasks.raise_error()
 
@@ -184,10 +201,17 @@ class FakeClient:
         if call.method == "session/update" and not call.is_request:
             session_id = session_of(call.params)
             if session_id is not None and type(call.params.get("update")) is dict:
-                self._session(session_id).updates.append(call.params["update"])
+                self._add_update(self._session(session_id), call.params["update"])
         elif self._requests.crosses_cancel(call) and withdraw(call):
             return
         self._desk.take(call)
+
+    def _add_update(self, session: ClientSession, update: Json) -> None:
+        session.updates.append(update)
+        if update.get("sessionUpdate") == "subagent_update" and (child_id := session_of(update)):
+            child = self._session(child_id)  # its terminals need a folder
+            cwd = update.get("cwd", child.cwd)
+            child.cwd = cwd if cwd and isinstance(cwd, str) else session.cwd
 
     def _session(self, session_id: str) -> ClientSession:
         """Made at first mention, as an update may come before the result that names its session."""
@@ -199,42 +223,7 @@ class FakeClient:
         return self._session(session_id).cwd or None
 
 
-def fake_client(
-    process: HostProcess,
-    host: Host | None = None,
-    permissions: Permissions = "allow",
-    *,
-    capabilities: Mapping[str, Any] | None = None,
-    auth: bool | str | None = None,
-    elicit: Elicit | None = None,
-    methods: Mapping[str, Callable[..., Any]] | None = None,
-    grace: float = 5,
-) -> FakeClient:
-    """A client for the agent in `process`. `async with` initializes it, and later ends the process.
-
-    - `host` serves files and terminals. Without one, those requests get -32601.
-    - `permissions` is "allow", "reject", "cancel", or a function of the request's params that
-      returns one of these, a bool, an option or an option's id.
-    - `capabilities` is merged over what the client would advertise. None removes a key.
-    - `auth` is None (never authenticate), True (by the first method offered, if any) or an id.
-    - `elicit` is "accept", "decline", "cancel", a form's values, or a function that returns one.
-    - `methods` adds or overrides methods that the agent can call.
-    - `grace` is how many seconds the agent gets to end a cancelled turn, to exit after the end of
-      its stdin, and to exit after SIGTERM.
-
-    Functions may be sync or async. RpcError in one is the answer; any other exception is raised,
-    once, from the client's call that is waiting, or its next one, or the end of the block.
-    """
-    return FakeClient(
-        process,
-        host,
-        permissions,
-        capabilities=capabilities,
-        auth=auth,
-        elicit=elicit,
-        methods=methods,
-        grace=grace,
-    )
+fake_client = FakeClient
 
 
 def _check_options(

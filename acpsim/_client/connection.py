@@ -68,12 +68,12 @@ class Connection:
         """Wait until all that was sent is in the agent's stdin."""
         await self.until(lambda: not self._outbox)
 
-    async def close(self) -> None:
+    async def close(self, *, at_once: bool) -> None:
         """End the process: by EOF, then SIGTERM, then SIGKILL. If cancelled, by SIGKILL at once."""
         self._closing = True
         self._work_for_writer.announce()
         try:
-            if not await self.within(self.grace, self._is_dead):
+            if not at_once and not await self.within(self.grace, self._is_dead):
                 self._signal(self._process.terminate)
                 await self.within(self.grace, self._is_dead)
         finally:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import anyio
 
-from acpsim._errors import AcpsimError, InputError, Mismatch, shorten
+from acpsim._errors import AcpsimError, InputError, shorten
 from acpsim._rpc.messages import Json
 
 if TYPE_CHECKING:
@@ -101,10 +101,10 @@ class ClientSession:
         """
         await self._client.notify("session/cancel", {"sessionId": self.id})
 
-    async def wait_for(self, kind: str, count: int = 1, timeout: float = 10) -> Json:
+    async def wait_for(self, kind: str, count: int = 1, timeout: float | None = 10) -> Json:
         """The `count`-th update of this kind, at once if it came already.
 
-        Raises Mismatch, with the kinds that did come, after `timeout` seconds.
+        Raises TimeoutError, with the kinds that did come, after `timeout` seconds.
         """
         if count < 1:
             raise InputError(f"count={count!r}: the first update has the count 1")
@@ -120,8 +120,8 @@ class ClientSession:
         with anyio.move_on_after(timeout):
             await self._client._requests.connection.until(enough)
         if not enough():
-            kinds: dict[Any, None] = {str(u.get("sessionUpdate")): None for u in self.updates}
-            raise Mismatch(
+            kinds = dict.fromkeys(str(update.get("sessionUpdate")) for update in self.updates)
+            raise TimeoutError(
                 f"{len(found)} of {count} {kind!r} updates came in {timeout} s; "
                 f"the session has {', '.join(map(repr, kinds)) or 'no updates'}"
             )

@@ -4,53 +4,15 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 from acpsim._errors import RpcError
+from acpsim._match import REDACTED
 from acpsim._rpc.codec import decode, encode
-
-REDACTED = "[redacted]"
+from acpsim._tools.secret_shapes import SECRET_NAME, SECRET_VARIABLE, Span, find_shapes
 
 # A shorter value would be found in ordinary text.
 MIN_KNOWN = 8
-
-Span: TypeAlias = tuple[int, int]
-
-_SECRET_WORD = (
-    r"(?i:(?<!progress)(?<!page)(?<!page_)token|secret|passw(?:or)?d|passphrase|credentials?"
-    r"|(?:api|access|private|secret|signing)[-_]?key|authorization|cookie)"
-    r"|_(?:KEY|PASS|PAT|AUTH)"
-)
-_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})\Z")
-_SECRET_VARIABLE = re.compile(
-    r"(?i)(?:^|[-_])(?:token|secret|password|key|pass|pat|auth|dsn)(?:[-_]|$)"
-)
-
-# The secret is a shape's group, if it has one. Each is linear in the length of the text.
-_SHAPES = [
-    re.compile(pattern, re.ASCII)
-    for pattern in (
-        r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=\[\dm)|(?<=\[\d\dm))(?:"
-        r"sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|gh[pousr]_\w{30,}|github_pat_\w{30,}"
-        r"|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35,}"
-        r"|ya29\.[\w.-]{20,}|(?:hf|npm|gsk)_[A-Za-z0-9]{30,}|(?:pypi|xai)-[\w-]{40,}"
-        r"|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",
-        r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:[\w+/=\s\\:,.]++|-(?!----))*+"
-        r"(?:-----END [A-Z ]{0,40}-----)?",
-        r"[Bb]earer +((?=[\w.~+/-]{0,64}\d)[\w.~+/-]{8,}=*|[\w.~+/-]{20,}=*)",
-        r"(?i)authorization\\?[\"']?[ \t]*+[:=][ \t]*+\\?[\"']?(?:basic|token) +([\w.~+/-]+=*)",
-        r"(?i)cookie: *+(?=[\w.-]{1,64}=)([^\r\n\"'\\]+)",
-        r"://[^\s/:@\"']*+:([^\s/@\"']++)@",
-        # An env or header entry, in a message that was logged or cut off.
-        r"\"name\": ?\"[\w-]++\", ?\"value\": ?\"((?:[^\"\\]++|\\.)++)",
-    )
-]
-_QUOTED = r"\\?[\"'](?P<quoted>[^\s\"'\\][^\"'\\\r\n]*+)"
-_BARE = r"(?P<bare>[^\s\"'\\&,;()\[\]{}<>]++)(?P<code>[(\[{])?"
-_ASSIGNMENT = re.compile(
-    rf"(?:{_SECRET_WORD})\\?[\"']?(?P<sign>[ \t]*+[:=](?![:=])[ \t]*+)(?:{_QUOTED}|{_BARE})"
-)
-_FLAG = re.compile(rf"(?<!\S)--[\w-]{{0,40}}?(?:{_SECRET_WORD}) ++(?!-)(?:{_QUOTED}|{_BARE})")
 
 # Where the protocol has words of its own, which must stay even if a password is the same word.
 _KEYS_OF_WORDS = frozenset(
@@ -111,15 +73,10 @@ class Redactor:
             while start >= 0:
                 yield start, start + len(secret)
                 start = text.find(secret, start + len(secret))
-        for shape in _SHAPES:
-            yield from (found.span(shape.groups) for found in shape.finditer(text))
-        for pattern in (_ASSIGNMENT, _FLAG):
-            for found in pattern.finditer(text):
-                if _is_value(found):
-                    yield found.span("quoted" if found["quoted"] else "bare")
+        yield from find_shapes(text)
 
     def _learn_variable(self, name: object, value: object) -> None:
-        if _SECRET_NAME.search(str(name)) or _SECRET_VARIABLE.search(str(name)):
+        if SECRET_NAME.search(str(name)) or SECRET_VARIABLE.search(str(name)):
             self._learn(value)
 
     def _learn(self, secret: object) -> None:
@@ -145,12 +102,12 @@ class Redactor:
             return self._variables(value)
         if key in ("args", "command") and type(value) is list:
             return self._arguments(value)
-        return self._hide(value) if _SECRET_NAME.search(key) else self._by_shape(value)
+        return self._hide(value) if SECRET_NAME.search(key) else self._by_shape(value)
 
     def _hide(self, value: Any) -> Any:
         if type(value) is dict:  # such as `credentials`, whose `type` or `user` is not to be learnt
             return {
-                key: self._hide(item) if _SECRET_NAME.search(key) else _blank(item)
+                key: self._hide(item) if SECRET_NAME.search(key) else _blank(item)
                 for key, item in value.items()
             }
         self._learn(value)
@@ -163,7 +120,7 @@ class Redactor:
         hidden = {
             name: {**field, "default": self._hide(field["default"])}
             for name, field in fields.items()
-            if _SECRET_NAME.search(name) and type(field) is dict and "default" in field
+            if SECRET_NAME.search(name) and type(field) is dict and "default" in field
         }
         return {**form, "properties": fields | hidden}
 
@@ -190,11 +147,11 @@ class Redactor:
         for before, word in zip(["", *words], words, strict=False):
             name, _, value = word.partition("=") if type(word) is str else ("", "", "")
             flag = before if type(before) is str and re.fullmatch(r"-[\w-]+", before) else ""
-            if _SECRET_NAME.search(flag) and not name.startswith("-"):
+            if SECRET_NAME.search(flag) and not name.startswith("-"):
                 clean.append(self._hide(word))
             elif flag in ("-H", "--header", "--env"):
                 clean.append(self._variable(word))
-            elif value and " " not in name and _SECRET_NAME.search(name):
+            elif value and " " not in name and SECRET_NAME.search(name):
                 clean.append(f"{name}={self._hide(value)}")
             else:
                 clean.append(self._by_shape(word))
@@ -214,18 +171,6 @@ class Redactor:
             )
             for name, member in value.items()
         }
-
-
-def _is_value(found: re.Match[str]) -> bool:
-    """Tells `token=abc123` from `token = lexer.next()`, `token: str` and `TOKEN=$TOKEN`."""
-    value = found["quoted"] or found["bare"]
-    if found["code"] or value.startswith(("$", "{", "<", REDACTED)):
-        return False
-    if found["quoted"]:
-        return len(value) >= 4
-    has_digit = any(map(str.isdigit, value))
-    is_setting = found.groupdict().get("sign") == "=" and (has_digit or found[0][:2].isupper())
-    return len(value) >= (4 if is_setting else MIN_KNOWN) and (is_setting or has_digit)
 
 
 def _blank(value: Any) -> Any:

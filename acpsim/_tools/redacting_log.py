@@ -4,10 +4,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from acpsim._match import REDACTED
 from acpsim._protocol.events import Kind, Side
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json, NoMessage, RequestId, parse
-from acpsim._tools.redact import REDACTED, Redactor
+from acpsim._tools.redact import Redactor
 
 # How many seconds a streamed chunk waits for those that may show it to be the start of a secret.
 HOLD = 1.0

@@ -1,5 +1,6 @@
 """The client never hangs, and leaves nothing behind."""
 
+import asyncio
 import sys
 
 import anyio
@@ -8,6 +9,7 @@ import pytest
 from acpsim import (
     AcpsimError,
     AgentExited,
+    RpcError,
     fake_agent,
     fake_client,
     faults,
@@ -23,10 +25,6 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 
 async def never(_):
     await anyio.sleep_forever()
-
-
-def kinds(client):
-    return [event.kind for event in client.transcript.events]
 
 
 class TestInVirtualTime:
@@ -45,10 +43,18 @@ class TestInVirtualTime:
             except AcpsimError as error:
                 outcomes.append(error)
 
+        async def allow_in_the_first_turn(request):
+            return await never(request) if outcomes else "allow"
+
         with anyio.fail_after(3600):
             process = await agent.spawn(SPEC)
-            async with fake_client(process, memory_host(), auth=True) as client:
-                session = await client.new_session("/project")
+            async with fake_client(process, memory_host(), allow_in_the_first_turn) as client:
+                try:
+                    session = await client.new_session("/project")
+                except RpcError as error:
+                    assert (fault.name, error.code) == ("auth-required", -32000)
+                    await client.request("authenticate", {"methodId": "login"})
+                    session = await client.new_session("/project")
                 await prompt("hello")
                 if fault.name not in agent.fired:
                     await client.load_session(session.id, "/project")
@@ -65,6 +71,14 @@ class TestInVirtualTime:
             assert "hello" in outcomes[0].text
         elif fault.legality != "illegal":
             assert not any(isinstance(outcome, AcpsimError) for outcome in outcomes)
+
+    @pytest.mark.slow
+    async def test_chaos(self):
+        for seed in range(10):
+            agent = fake_agent(chaos=seed)
+            async with opened(agent, host=memory_host(), auth=True) as (_, session):
+                assert "hé😀" in (await session.prompt("hé😀")).text
+            assert agent.client_violations == []
 
     async def test_an_ignored_cancel_raises_after_the_grace(self):
         agent = fake_agent(faults=["ignore-cancel"])
@@ -89,7 +103,8 @@ class TestInVirtualTime:
                 await session.prompt("go")
             assert caught.value.code is None
             assert anyio.current_time() - start < 1
-        assert kinds(client)[-3:] == ["eof", "eof", "exit"]
+        ends = [(e.side, e.kind) for e in client.transcript.events if e.kind in ("eof", "exit")]
+        assert ends == [("agent", "eof"), ("client", "eof"), ("agent", "exit")]
 
     async def test_closing_escalates_to_sigkill(self):
         async with opened(fake_agent(faults=["ignore-shutdown"]), grace=2) as (client, _):
@@ -106,6 +121,15 @@ class TestInVirtualTime:
         assert anyio.current_time() < scope.deadline + 0.1
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_asyncios_own_cancellation_kills_at_once_too(anyio_backend):
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(None) as limit, opened(fake_agent()) as (client, session):
+            limit.reschedule(0)
+            await session.prompt("hang")
+    assert client.process.returncode == -9
+
+
 async def test_a_crash_gives_the_code_the_stderr_and_the_cut_line():
     steps = [say("so far"), stderr("boom é"), raw('{"jsonrpc":"2.'), crash(3)]
     async with opened(fake_agent(script={"go": steps})) as (client, session):
@@ -115,7 +139,7 @@ async def test_a_crash_gives_the_code_the_stderr_and_the_cut_line():
             assert (caught.value.code, caught.value.stderr) == (3, "boom é")
     assert session.updates == [chunk("so far")]
     assert [e.data for e in client.transcript.events if e.kind == "cut"] == [b'{"jsonrpc":"2.']
-    assert (kinds(client)[-1], client.stderr) == ("exit", "boom é")
+    assert (client.transcript.events[-1].kind, client.stderr) == ("exit", "boom é")
 
 
 async def test_a_last_answer_with_no_newline_counts():
@@ -220,3 +244,22 @@ async def test_a_real_agent_that_closes_its_stdin():
     async with fake_client(await real_agent("os.close(0); time.sleep(60)"), grace=0.1) as client:
         with pytest.raises(AcpsimError, match="closed its stdin"):
             await client.request("_big", {"text": "x" * 10**6})
+
+
+@pytest.mark.slow
+def test_in_a_fixture_of_pytest_asyncio(pytester):
+    pytester.makepyfile("""
+        import pytest, pytest_asyncio
+        from acpsim import AgentSpawnSpec, fake_client
+
+        @pytest_asyncio.fixture
+        async def client(acp_agent):
+            async with fake_client(await acp_agent.spawn(AgentSpawnSpec("a"))) as client:
+                yield client
+            assert client.process.returncode == 0
+
+        @pytest.mark.asyncio
+        async def test_it(client):
+            assert (await (await client.new_session("/p")).prompt("hi")).text == "hi"
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)

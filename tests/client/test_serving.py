@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from acpsim import InputError, RpcError, fake_agent, local_host, memory_host
-from acpsim.steps import ask, elicit, hang, notify, parallel, raw, request, run, write_file
+from acpsim.steps import ask, elicit, hang, notify, parallel, raw, request, run, update, write_file
 from tests.client.peers import line, opened, play
 
 pytestmark = pytest.mark.anyio
@@ -242,6 +242,18 @@ async def test_writing_creates_parents_and_a_refused_write_changes_nothing():
     agent = await play(write_file("a/b/c", "é\r\n"), spoil, host=host)
     assert dict(host.files) == {"/project/a/b/c": "é\r\n"}
     assert agent.failures["fs/write_text_file"].code == -32603
+
+
+@pytest.mark.parametrize(("fields", "cwd"), [({}, "/project"), ({"cwd": "/own"}, "/own")])
+async def test_a_subagents_terminal_runs_in_its_folder(fields, cwd):
+    host = memory_host()
+    await play(
+        update({"sessionUpdate": "subagent_update", "sessionId": "child", **fields}),
+        request("terminal/create", {"sessionId": "child", "command": "ls"}),
+        request("terminal/wait_for_exit", {"sessionId": "child", "terminalId": "term-1"}),
+        host=host,
+    )
+    assert host.calls[0].options.cwd == cwd
 
 
 async def test_a_terminal_runs_in_the_session_folder():

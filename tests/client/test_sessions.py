@@ -7,7 +7,6 @@ import pytest
 from acpsim import (
     AcpsimError,
     InputError,
-    Mismatch,
     RpcError,
     fake_agent,
     fake_client,
@@ -122,7 +121,7 @@ async def test_a_request_that_nobody_waits_for_is_cancelled():
 async def test_wait_for_shows_what_came():
     async with opened(fake_agent()) as (_, session):
         await session.prompt("hi")
-        with pytest.raises(Mismatch, match="0 of 1 'plan' .* has 'agent_message_chunk'"):
+        with pytest.raises(TimeoutError, match="0 of 1 'plan' .* has 'agent_message_chunk'"):
             await session.wait_for("plan", timeout=0)
 
 

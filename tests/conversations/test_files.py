@@ -100,3 +100,20 @@ async def test_only_an_update_captures_and_writes(tmp_path):
 def test_a_name_stays_in_the_folder(tmp_path, name):
     with pytest.raises(InputError, match="cannot name a conversation"):
         SavedConversations(tmp_path, update=True).path(name)
+
+
+@pytest.mark.slow
+def test_the_fixture_writes_only_under_its_flag(pytester):
+    pytester.makepyfile("""
+        import pytest
+        from acpsim.conversations import Conversation, Message
+
+        @pytest.mark.anyio
+        @pytest.mark.parametrize("anyio_backend", ["asyncio"])
+        async def test_it(acp_conversations, anyio_backend):
+            await acp_conversations.restore("a", lambda: Conversation([Message("user", "hello")]))
+    """)
+    pytester.runpytest_subprocess().assert_outcomes(failed=1)
+    assert not (pytester.path / "conversations").exists()
+    pytester.runpytest_subprocess("--acp-update-conversations").assert_outcomes(passed=1)
+    assert Conversation.load(pytester.path / "conversations" / "a.json") == HELLO

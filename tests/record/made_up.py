@@ -21,6 +21,10 @@ TOKENS = {
     "aws": "AKIA" + noise(16, 4, string.ascii_uppercase),
     "google": "AIza" + noise(35, 5),
     "jwt": ".".join(["eyJ" + noise(20, 6), "eyJ" + noise(30, 7), noise(30, 8)]),
+    **{
+        start: start + noise(40)
+        for start in ("glpat-", "rk_live_", "github_pat_", "ya29.", "hf_", "pypi-")
+    },
     "pem": private_key(),
 }
 PLAIN = noise(20, 9)  # of no known shape

@@ -34,6 +34,7 @@ def test_token_shapes(name, around):
         "curl -H 'Authorization: Bearer @' example.com",
         "Authorization: Basic @",
         "X-Api-Key: @",
+        "İß\ud83d PASSWORD=@",
         "login --token @ --verbose",
         "https://example.com/?access_token=@&page=2",
         '"env":[{"name":"A","value":"@',
@@ -43,7 +44,8 @@ def test_credentials_in_text(form):
     assert Redactor({}).text(form.replace("@", PLAIN)) == form.replace("@", R)
 
 
-def test_a_password_in_a_url():
+def test_a_password_in_a_url_and_cookies():
+    assert Redactor({}).text("Cookie: a=b; c=d\nHost: x") == f"Cookie: {R}\nHost: x"
     assert Redactor({}).text(f"postgres://me:{PLAIN}@db:5432/x") == f"postgres://me:{R}@db:5432/x"
 
 
