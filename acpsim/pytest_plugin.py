@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ _AGENTS = pytest.StashKey[list["FakeAgent"]]()
 _MARKERS = (
     "acp_allow(*rules): let the client break these rules against acp_agent",
     "acp_faults(*names, legality=None, exclude=()): narrow the faults of acp_fault",
+    "acp_virtual_time(grace=0): run an async test on a clock that jumps when every task waits",
 )
 
 
@@ -110,17 +112,29 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
         agents.clear()  # pytest keeps its items to the end, and transcripts can be large
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
-    # What a wider fixture makes outlives the test that happened to need it first.
-    return (
-        yield from _registering_in(_registry.agents if fixturedef.scope == "function" else None)
-    )
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # before anyio hides that a fixture is async
+def pytest_fixture_setup(
+    fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+) -> Generator[None, object, object]:
+    if fixturedef.scope != "function":
+        # What a wider fixture makes outlives the test that happened to need it first.
+        return (yield from _registering_in(None))
+    if marker := request.node.get_closest_marker("acp_virtual_time"):
+        from acpsim._tools import virtual_marker
+
+        with virtual_marker.around_fixture(marker, fixturedef.func, request):
+            return (yield)
+    return (yield)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    yield
+    with ExitStack() as stack:
+        if marker := item.get_closest_marker("acp_virtual_time"):
+            from acpsim._tools import virtual_marker
+
+            stack.enter_context(virtual_marker.around_test(marker, item))
+        yield
     fault = getattr(item, "funcargs", {}).get("acp_fault")
     if fault and not any(fault.name in agent.fired for agent in item.stash[_AGENTS]):
         pytest.skip(f"the test never reached the fault {fault.name}")
