@@ -1,0 +1,1 @@
+"""Runs a client, written in any language, against each fault."""

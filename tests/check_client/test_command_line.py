@@ -1,0 +1,96 @@
+import json
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from acpsim import Transcript
+from acpsim._cli import main
+from tests.check_client.checking import CLIENT, check, client, in_shell, verdicts
+
+
+def test_a_failure_is_reported_in_each_form_and_can_be_repeated(capsys):
+    flags = "--junit=out/junit.xml --transcripts=kept odd-options unknown-update ignore-cancel"
+    _, results = check(flags, client("guesses", "brittle"))
+    failure, output = results["odd-options"], capsys.readouterr().out
+
+    assert json.loads(Path("report.json").read_text())["version"] == 1
+    assert output.endswith("0 pass, 1 fail, 1 warn, 1 skip\n")
+    assert all(failure[key] in output for key in ("reason", "transcript", "output", "repeat"))
+    assert failure["transcript"] == "kept/odd-options.jsonl"
+    violations = Transcript.load(failure["transcript"]).violations
+    assert [found.rule for found in violations] == ["permission-option"]
+    assert "what weather?" in Path(results["unknown-update"]["output"]).read_text()
+
+    tests = ElementTree.parse("out/junit.xml").iter("testcase")
+    assert {test.get("name"): test[0].tag for test in tests} == {
+        "odd-options": "failure",
+        "unknown-update": "system-out",
+        "ignore-cancel": "skipped",
+    }
+
+    assert main(shlex.split(failure["repeat"])[1:]) == 1
+    assert failure["reason"] in capsys.readouterr().out
+
+
+def test_relative_paths_and_placeholders(tmp_path):
+    shutil.copy(CLIENT, "client.py")
+    Path("exec").touch()  # a word that only happens to name a file
+    Path("bin").mkdir()
+    wrapper = Path("bin/run it")
+    wrapper.write_text(
+        '#!/bin/sh\nprintf "%s\\n" "$@" "$PWD" "$(ls -A)" > "$1/seen"\n'
+        f'exec "{sys.executable}" -I -S "$2" "${{3#--agent=}}"\n'
+    )
+    wrapper.chmod(0o755)
+    words = ["{here}", "client.py", "--agent={agent}", "--config=./bin", "exec", "{prompt}"]
+    status, _ = check("ignore-cancel", [str(wrapper), *words, "{other} ${here}", "{scratch}"])
+    here, script, _, *rest, scratch, cwd, files = Path("seen").read_text().splitlines()
+    assert (status, here, script) == (0, str(tmp_path), f"{tmp_path}/client.py")
+    assert rest == [f"--config={tmp_path}/bin", "exec", "hello", "{other} ${here}"]
+    assert (cwd, files) == (scratch, "")
+    assert not Path("acpsim-failures").exists()
+
+
+def test_the_clients_output_stays_text(capsys):
+    check("", ["sh", "-c", r"printf '\033]0;title\007 [red]x \377'; : {agent}"])
+    output = capsys.readouterr().out
+    assert r"\x1b]0;title\x07 [red]x �" in output
+    assert "\x1b" not in output
+
+
+@pytest.mark.slow
+def test_spellings_of_one_fault_keep_their_evidence_apart():
+    flags = "error-data:reason=a/b error-data:reason=a.b"
+    _, results = check(flags, in_shell('"$@"; true'))
+    assert list(verdicts(results).values()) == ["fail", "fail"]
+    assert len(os.listdir("acpsim-failures")) == 4
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "name the client after `--`"),
+        ("-- echo {prompt}", "the command has no {agent}"),
+        ("-- no-such-client {agent}", "cannot find the program 'no-such-client'"),
+        ("-- plain {agent}", "write ./plain"),
+        ("-- ./plain {agent}", "./plain is not executable"),
+        ("-- {here}/missing {agent}", "missing: No such file or directory"),
+        ("--fault big-fram -- echo {agent}", "did you mean 'big-frame'?"),
+        ("--fault big-frame:size=0 -- echo {agent}", "size=0"),
+        ("--allow relative -- echo {agent}", "did you mean 'relative-path'?"),
+        ("--timeout 0 -- echo {agent}", "--timeout is a number of seconds above 0"),
+        ("--timeout nan -- echo {agent}", "--timeout is a number of seconds above 0"),
+        ("--jobs 0 -- echo {agent}", "--jobs is at least 1"),
+        ("--json . -- echo {agent}", "--json takes a file"),
+        ("--transcripts plain/x -- echo {agent}", "is no folder to write in"),
+    ],
+)
+def test_bad_usage(words, message, capsys):
+    Path("plain").touch()
+    assert main(["check-client", *words.split()]) == 2
+    assert message in capsys.readouterr().err
