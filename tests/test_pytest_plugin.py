@@ -86,7 +86,6 @@ async def test_expects_the_scripts_error():
             "*ERROR at teardown of test_violation*",
             "the client broke the protocol:",
             '*add @pytest.mark.acp_allow("relative-path")',
-            "*did you mean 'relative-path'*",
             "*ERROR at teardown of test_swallows*",
             "*no rule of the script matches the prompt 'unscripted'*",
             "*test_fails*",
@@ -95,8 +94,10 @@ async def test_expects_the_scripts_error():
             "*session/prompt*shown in the report*",
         ]
     )
+    result.stdout.fnmatch_lines(["*acp_allow: unknown rule*did you mean 'relative-path'*"])
 
 
+@pytest.mark.slow
 def test_acp_fault_under_pytest_asyncio_and_xdist(run):
     result = run(
         """
