@@ -1,0 +1,232 @@
+"""The process that a chain gives its client: a wrapper around the agent, with pipes of its own."""
+
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.abc import ByteReceiveStream, TaskGroup
+
+from acpsim._errors import AgentExited, InputError
+from acpsim._host.child import SIGKILL, SIGPIPE, Child
+from acpsim._host.contract import HostProcess
+from acpsim._host.pipe import CAPACITY, Pipe
+from acpsim._host.process import MemoryProcess
+from acpsim._runtime import current_loop
+from acpsim.plugs._frames import Frame
+from acpsim.plugs._lane import GRACE, PATIENCE, Lane
+from acpsim.plugs._router import Router
+from acpsim.plugs._stack import Deliver
+from acpsim.plugs._types import Direction, Message, PauseInfo
+
+_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream, ConnectionError)
+
+
+class _NoProgram:
+    """The relay's tasks do the work; a child only has to tell them when its pipes change."""
+
+    def run(self) -> None: ...
+
+    def survives(self, signal: int) -> bool:
+        return True
+
+    def on_exit(self, code: int) -> None: ...
+
+
+class ChainProcess(MemoryProcess):
+    """Has the agent's pid, and passes signals on to it."""
+
+    def __init__(self, agent: HostProcess) -> None:
+        loop = current_loop()
+        self.child = Child(loop, lambda _: _NoProgram())
+        super().__init__(self.child, loop)
+        self._agent = agent
+        self._pid = agent.pid
+        self.signals: set[int] = set()
+
+    def send_signal(self, signal_number: int) -> None:
+        self._loop.call(lambda: self._pass_on(signal_number))
+
+    def _pass_on(self, number: int) -> None:
+        self.signals.add(number)
+        self.child.changes.announce()
+        if self._agent.returncode is None:
+            with suppress(ProcessLookupError):
+                if number == SIGKILL:
+                    self._agent.kill()
+                elif number == signal.SIGTERM:
+                    self._agent.terminate()
+                else:
+                    self._agent.send_signal(number)  # type: ignore[arg-type]
+
+
+class Relay:
+    """Moves bytes between the client's pipes, the router and the agent, until the agent ends.
+
+    `plug_error` is a handler's exception, which kills the agent; `agent_error` is one that the
+    agent's own process raised, as a fake agent does for a bug in its script.
+    """
+
+    def __init__(
+        self, agent: HostProcess, route: Callable[[Message, Deliver], Awaitable[Any]]
+    ) -> None:
+        if agent.stdin is None or agent.stdout is None:
+            raise InputError("the host's spawn must give a process with pipes for stdin and stdout")
+        self.process = ChainProcess(agent)
+        self.plug_error: BaseException | None = None
+        self.agent_error: BaseException | None = None
+        self._agent, self._child = agent, self.process.child
+        self._changes = self._child.changes
+        self._to_agent = Lane("to_agent", self._child.stdin, Pipe(), self._changes)
+        self._to_client = Lane("to_client", Pipe(), self._child.stdout, self._changes)
+        self._to_agent.back, self._to_client.back = self._to_client, self._to_agent
+        self._router = Router(route, self._absence, self._fail, self._changes)
+        self._scope = anyio.CancelScope()
+        self._exited = self._delivered = False
+
+    async def run(self) -> PauseInfo:
+        agent = self._agent
+        try:
+            with self._scope:
+                async with anyio.create_task_group() as tasks:
+                    await self._relay(tasks)
+                    tasks.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                if agent.returncode is None:
+                    with suppress(ProcessLookupError):
+                        agent.kill()
+                await self._of_agent(agent.aclose)
+        return self._pause()
+
+    def finish(self, error: BaseException | None) -> None:
+        """End the client's process. Until now the plugs were still at work, as a wrapper is."""
+        code = self._agent.returncode
+        error = self.plug_error or error or self.agent_error
+        self._child.exit(-SIGKILL if code is None else code, error)
+
+    async def _relay(self, tasks: TaskGroup) -> None:
+        until, from_agent = self._changes.until, self._to_client.source
+        tasks.start_soon(self._copy_in)
+        tasks.start_soon(self._copy_out, self._agent.stdout, from_agent, self._child.stdout)
+        tasks.start_soon(self._copy_out, self._agent.stderr, self._child.stderr, self._child.stderr)
+        tasks.start_soon(self._to_agent.read)
+        tasks.start_soon(self._to_client.read)
+        tasks.start_soon(self._serve_client, tasks)
+        tasks.start_soon(self._serve_agent, tasks)
+
+        await self._of_agent(self._agent.wait)
+        self._exited = self._to_client.draining = self._child.stdin.reader_closed = True
+        self._changes.announce()
+        with anyio.move_on_after(PATIENCE):  # a child of the agent may keep the pipes open
+            await until(lambda: from_agent.writer_closed and self._child.stderr.writer_closed)
+        from_agent.writer_closed = True
+        self._changes.announce()
+        await until(lambda: self._delivered or self._client_has_left())
+        with anyio.move_on_after(PATIENCE):
+            await until(lambda: self._delivered)
+
+    async def _serve_client(self, tasks: TaskGroup) -> None:
+        lane = self._to_agent
+        await self._router.serve(lane, tasks)
+        lane.back.give_up()
+
+        def all_forwarded() -> bool:
+            return all(exchange.forwarded for exchange in lane.exchanges)
+
+        await self._changes.until(lambda: all_forwarded() or self._client_has_left())
+        with anyio.move_on_after(GRACE):
+            await self._changes.until(all_forwarded)
+        lane.sink.writer_closed = True
+        self._changes.announce()
+
+    async def _serve_agent(self, tasks: TaskGroup) -> None:
+        lane, until = self._to_client, self._changes.until
+        await self._router.serve(lane, tasks)
+        with anyio.move_on_after(GRACE):  # the end of stdout comes a moment before the exit code
+            await until(lambda: self._exited)
+        lane.back.give_up()
+        # Handlers that hold the agent's answer get their time; those that still wait, a moment.
+        await until(lambda: not any(exchange.forwarded for exchange in lane.back.exchanges))
+        with anyio.move_on_after(GRACE):
+            await until(
+                lambda: not lane.back.exchanges and all(e.forwarded for e in lane.exchanges)
+            )
+        self._delivered = True
+        if not self._exited:
+            lane.sink.writer_closed = True
+        self._changes.announce()
+
+    async def _copy_in(self) -> None:
+        pipe, stdin = self._to_agent.sink, self._agent.stdin
+        assert stdin
+        try:
+            while True:
+                await self._changes.until(lambda: pipe.buffer or pipe.writer_closed)
+                if not (data := pipe.read()):
+                    return await stdin.aclose()
+                self._changes.announce()
+                await stdin.send(data)
+        except _CLOSED:
+            pipe.reader_closed = self._child.stdin.reader_closed = True
+            self._changes.announce()
+
+    async def _copy_out(self, stream: ByteReceiveStream | None, pipe: Pipe, end: Pipe) -> None:
+        """Copy to `pipe`. If the client closes `end`, where that leads, the agent's pipe breaks."""
+
+        async def copy(stream: ByteReceiveStream) -> None:
+            while True:
+                await self._changes.until(lambda: len(pipe.buffer) < CAPACITY or self._exited)
+                data = await stream.receive()
+                splits = [len(data)] if getattr(stream, "at_split", False) else []
+                Frame(data, None, splits).write_to(pipe)
+                self._changes.announce()
+
+        async def watch(stream: ByteReceiveStream, scope: anyio.CancelScope) -> None:
+            await self._changes.until(lambda: end.reader_closed)
+            await stream.aclose()
+            scope.cancel()
+
+        if stream:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(watch, stream, tasks.cancel_scope)
+                await self._of_agent(lambda: copy(stream))
+                tasks.cancel_scope.cancel()
+        pipe.writer_closed = True
+        self._changes.announce()
+
+    async def _of_agent(self, call: Callable[[], Awaitable[object]]) -> None:
+        try:
+            with suppress(*_CLOSED):
+                await call()
+        except (anyio.get_cancelled_exc_class(), GeneratorExit):
+            raise
+        except BaseException as error:
+            self.agent_error = self.agent_error or error
+
+    def _client_has_left(self) -> bool:
+        return self._child.stdout.reader_closed or self._was_told_to_end()
+
+    def _was_told_to_end(self) -> bool:
+        return not self.process.signals.isdisjoint((SIGKILL, signal.SIGTERM))
+
+    def _pause(self) -> PauseInfo:
+        code = self._agent.returncode or 0
+        if self.plug_error or self.agent_error:
+            return PauseInfo("crashed")
+        if code == 0:
+            asked = self._child.stdin.writer_closed or self._was_told_to_end()
+            return PauseInfo("idle" if asked else "exited")
+        asked = -code in self.process.signals or self._was_told_to_end()
+        unheard = code == -SIGPIPE and self._child.stdout.reader_closed
+        return PauseInfo("idle" if asked or unheard else "crashed")
+
+    def _absence(self, direction: Direction) -> Exception:
+        if direction == "to_agent":
+            return AgentExited(self._agent.returncode)
+        return BrokenPipeError(32, "the client has closed the agent's stdin, and cannot answer")
+
+    def _fail(self, error: BaseException) -> None:
+        self.plug_error = self.plug_error or error
+        self._scope.cancel()
