@@ -115,9 +115,9 @@ class LocalHost:
             with time_limit(call):
                 result = await _communicate(process, data, on_output)
         except BaseException:
-            kill_group(process.pid)
-            with suppress(ProcessLookupError):
-                process.kill()
+            if not kill_group(process.pid) and process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.kill()
             raise
         finally:
             with anyio.CancelScope(shield=True):
@@ -144,11 +144,13 @@ def local_host() -> Host:
     return LocalHost()
 
 
-def kill_group(leader: int, signal_number: int = getattr(signal, "SIGKILL", 9)) -> None:
-    """Signal what is left of a process group. Windows has none."""
+def kill_group(leader: int, signal_number: int = getattr(signal, "SIGKILL", 9)) -> bool:
+    """Signal what is left of a process group, and say whether anything was. Windows has none."""
     if hasattr(os, "killpg"):
         with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
             os.killpg(leader, signal_number)
+            return True
+    return False
 
 
 async def _communicate(

@@ -1,0 +1,87 @@
+"""Laws that every host and every state store obeys, for those who write their own."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from secrets import token_hex
+from typing import Any
+
+import anyio
+
+from acpsim._host.contract import Host, StrPath
+from acpsim._host.memory import MemoryHost
+from acpsim.laws import _commands, _files, _stores
+from acpsim.laws._runner import Law, LawFailure, LawReport, made_by, run_laws
+from acpsim.laws._stand_ins import give_programs
+
+__all__ = [
+    "HOST_LAWS",
+    "STATE_STORE_LAWS",
+    "Law",
+    "LawFailure",
+    "LawReport",
+    "check_host",
+    "check_state_store",
+]
+
+HOST_LAWS: tuple[Law, ...] = (*_files.LAWS, *_commands.LAWS)
+STATE_STORE_LAWS: tuple[Law, ...] = tuple(_stores.LAWS)
+
+_TIME_TO_CLEAN_UP = 5
+
+
+async def check_host(
+    factory: Callable[[], Any],
+    *,
+    only: str | Law | Iterable[str | Law] | None = None,
+    skip: Mapping[str, str] | None = None,
+    folder: StrPath = "/tmp",
+    timeout: float = 10,
+) -> LawReport:
+    """Hold a host to `HOST_LAWS`. Raises LawFailure, which lists every law that it broke.
+
+    `factory()` is called for each law, and gives a host, an awaitable of one, or an async context
+    manager. `only` names laws or groups ("fs", "exec", "spawn"); `skip` maps them to a reason.
+    Each law has `timeout` seconds, and works in a new folder below `folder` on the host, which it
+    removes. Commands are POSIX's; a memory host with no `exec` or `spawn` gets stand-ins for them.
+    """
+
+    @asynccontextmanager
+    async def subject() -> AsyncIterator[tuple[Host, str]]:
+        async with made_by(factory) as host:
+            if isinstance(host, MemoryHost):
+                give_programs(host)
+            scratch = f"{str(folder).rstrip('/')}/acpsim-laws-{token_hex(8)}"
+            await host.fs.mkdir(scratch, parents=True)
+            try:
+                yield host, scratch
+            finally:
+                with anyio.move_on_after(_TIME_TO_CLEAN_UP, shield=True):
+                    await host.fs.remove(scratch, recursive=True)
+
+    return await run_laws(HOST_LAWS, factory, subject, only, skip, timeout)
+
+
+async def check_state_store(
+    factory: Callable[[], Any],
+    *,
+    only: str | Law | Iterable[str | Law] | None = None,
+    skip: Mapping[str, str] | None = None,
+    timeout: float = 10,
+) -> LawReport:
+    """Hold a store to `STATE_STORE_LAWS`, as `check_host` does a host.
+
+    Each store must start empty. What a law saves it deletes, so the stores may share one folder.
+    """
+
+    @asynccontextmanager
+    async def subject() -> AsyncIterator[tuple[Any]]:
+        async with made_by(factory) as store:
+            await _stores.require_empty(store)
+            try:
+                yield (store,)
+            finally:
+                with anyio.move_on_after(_TIME_TO_CLEAN_UP, shield=True):
+                    for record in await store.list():
+                        await store.delete(record.id)
+
+    return await run_laws(STATE_STORE_LAWS, factory, subject, only, skip, timeout)

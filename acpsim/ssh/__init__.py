@@ -1,0 +1,93 @@
+"""An SSH server for tests, on loopback. It needs asyncio, and the extra `ssh`."""
+
+import sys
+import warnings
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+from acpsim._errors import AcpsimError
+from acpsim._runtime import AsyncioLoop, current_loop
+
+if TYPE_CHECKING:
+    from acpsim.ssh._server import Listener
+
+__all__ = ["SshKey", "SshServer", "start_ssh_server"]
+
+
+@dataclass(frozen=True)
+class SshKey:
+    """A key pair as OpenSSH's text: an identity file's content, and an authorized_keys line."""
+
+    private_key: str = field(repr=False)
+    public_key: str
+
+
+class SshServer:
+    """A running server. It takes any user name, and only `client_key`.
+
+    `host_key` is the `SHA256:…` fingerprint of its own key, and `known_hosts` a line that pins
+    that key. `commands` lists the exec requests so far.
+    """
+
+    def __init__(self, listener: "Listener") -> None:
+        self._listener = listener
+        self.host: str = listener.host
+        self.port: int = listener.port
+        self.host_key: str = listener.host_key.get_fingerprint("sha256")
+        public = listener.host_key.export_public_key().decode().strip()
+        self.known_hosts: str = f"[{self.host}]:{self.port} {public}\n"
+        self.client_key = SshKey(
+            listener.client_key.export_private_key().decode(),
+            listener.client_key.export_public_key().decode().strip(),
+        )
+        self.commands: list[str] = listener.commands
+
+    async def close(self) -> None:
+        """Stop listening, drop the connections and kill every command. It may be called again."""
+        await self._listener.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class _Starting:
+    def __await__(self) -> Generator[Any, None, SshServer]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> SshServer:
+        if not isinstance(current_loop(), AsyncioLoop):
+            raise AcpsimError(
+                "the SSH server runs on asyncio only; in this test, make the anyio_backend "
+                "fixture return 'asyncio'"
+            )
+        if sys.platform == "win32":
+            raise AcpsimError("the SSH server needs /bin/sh; run this test on Linux or macOS")
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # asyncssh names deprecated ciphers at import
+                import asyncssh  # noqa: F401
+        except ImportError as error:
+            raise AcpsimError("the SSH server needs asyncssh: pip install 'acpsim[ssh]'") from error
+        from acpsim.ssh._server import Listener
+
+        listener = Listener()
+        await listener.start()
+        self._server = SshServer(listener)
+        return self._server
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._server.close()
+
+
+def start_ssh_server() -> _Starting:
+    """Start a server on a free port of 127.0.0.1: `await` this, or use it in `async with`.
+
+    It is a real shell on this machine: exec requests run under `/bin/sh -c`, and SFTP serves the
+    real files. Ports are forwarded both ways, but only to and from loopback. Its keys are new
+    each time, and never written to disk.
+    """
+    return _Starting()

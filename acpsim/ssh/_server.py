@@ -1,0 +1,101 @@
+"""Who may connect, and where they may forward to."""
+
+import asyncio
+import ipaddress
+import socket
+from contextlib import suppress
+
+import anyio
+import asyncssh
+
+from acpsim.ssh._shell import Shells
+
+
+def is_loopback(host: str) -> bool:
+    """Only a loopback address in its usual spelling, or `localhost`. No other name is looked up."""
+    try:
+        if host.lower() == "localhost":
+            found = socket.getaddrinfo("localhost", None)
+            return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
+        address = ipaddress.ip_address(host)
+    except (ValueError, OSError):
+        return False
+    return address.is_loopback if address.version == 4 else host == "::1"
+
+
+class Gate(asyncssh.SSHServer):
+    """The decisions of one connection. asyncssh refuses whatever is not allowed here."""
+
+    def __init__(self, listener: "Listener") -> None:
+        self._listener = listener
+
+    def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
+        self._connection = conn
+        self._listener.connections.add(conn)
+        if self._listener.closed:
+            conn.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._listener.connections.discard(self._connection)
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
+        return key.public_data == self._listener.client_key.public_data
+
+    def connection_requested(
+        self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
+    ) -> bool:
+        if not is_loopback(dest_host):
+            raise asyncssh.ChannelOpenError(
+                asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED,
+                "this test server forwards only to loopback; use 127.0.0.1",
+            )
+        return True
+
+    def server_requested(self, listen_host: str, listen_port: int) -> bool:
+        return is_loopback(listen_host)
+
+
+class Listener:
+    host = "127.0.0.1"
+
+    def __init__(self) -> None:
+        self.host_key = asyncssh.generate_private_key("ssh-ed25519")
+        self.client_key = asyncssh.generate_private_key("ssh-ed25519")
+        self.connections: set[asyncssh.SSHServerConnection] = set()
+        self.closed = False
+        self._shells = Shells()
+        self.commands = self._shells.commands
+
+    async def start(self) -> None:
+        self._acceptor = await asyncssh.listen(
+            self.host,
+            0,
+            config=None,
+            server_factory=lambda: Gate(self),
+            server_host_keys=[self.host_key],
+            process_factory=self._shells.serve,
+            sftp_factory=True,
+            encoding=None,
+            allow_pty=False,
+            agent_forwarding=False,
+            x11_forwarding=False,
+            gss_host=None,
+        )
+        self.port = self._acceptor.get_port()
+
+    async def close(self) -> None:
+        self.closed = True
+        self._acceptor.close()
+        connections = list(self.connections)
+        for connection in connections:
+            connection.abort()
+        with anyio.CancelScope(shield=True):
+            await self._shells.close()
+            for connection in connections:
+                with suppress(asyncssh.Error, OSError):
+                    await connection.wait_closed()
+            await self._acceptor.wait_closed()
+            await asyncio.sleep(0)  # transports close their sockets on the next turn
