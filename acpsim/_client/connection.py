@@ -100,12 +100,19 @@ class Connection:
                     await self._stdin.send(b"\n".join(lines) + b"\n")
                     del self._outbox[: len(lines)]
                     self.tasks.changes.announce()
+                    await self._confirm_write()
             if not self._is_dead():
                 self._log.add("client", "eof")
             await self._stdin.aclose()
         except _PIPE_GONE:
             if not await self.within(self.grace + LINGER, lambda: self.ended):
                 self._end(AcpsimError("the agent closed its stdin, and so missed a message"))
+
+    async def _confirm_write(self) -> None:
+        """asyncio drops a write to a pipe that has only just broken, and fails the next one."""
+        if type(self._stdin).__module__ == "anyio._backends._asyncio":
+            await self.tasks.loop.checkpoint()
+            await self._stdin.send(b"")
 
     async def _read(self) -> None:
         splitter = LineSplitter()

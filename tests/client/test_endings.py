@@ -1,6 +1,7 @@
 """The client never hangs, and leaves nothing behind."""
 
 import asyncio
+import os
 import sys
 
 import anyio
@@ -244,6 +245,24 @@ async def test_a_real_agent_that_closes_its_stdin():
     async with fake_client(await real_agent("os.close(0); time.sleep(60)"), grace=0.1) as client:
         with pytest.raises(AcpsimError, match="closed its stdin"):
             await client.request("_big", {"text": "x" * 10**6})
+
+
+@posix
+async def test_a_stdin_that_closes_just_before_a_write(tmp_path, monkeypatch):
+    os.mkfifo(gate := tmp_path / "gate")
+    then = f"gate = open({str(gate)!r}, 'w'); os.close(0); gate.close(); time.sleep(60)"
+    async with fake_client(await real_agent(then), grace=0.1) as client:
+        stdin = client.process.stdin
+        send = type(stdin).send
+
+        async def send_once_closed(self, data):
+            if data:
+                gate.read_text()  # blocks the loop, which so cannot learn of the closing
+            await send(self, data)
+
+        monkeypatch.setattr(type(stdin), "send", send_once_closed)
+        with pytest.raises(AcpsimError, match="closed its stdin"):
+            await client.request("_ping")
 
 
 @pytest.mark.slow
