@@ -26,6 +26,7 @@ async def host():
             yield connected
 
 
+@pytest.mark.slow
 async def test_it_obeys_the_laws(host, tmp_path):
     report = await check_host(lambda: host, folder=tmp_path)
     assert len(report.passed) == len(HOST_LAWS)

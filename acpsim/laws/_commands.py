@@ -163,10 +163,10 @@ async def _read_all(stream: ByteReceiveStream | None) -> str:
 
 async def _expect_silence(host: Host, beat: str) -> None:
     """A kill on another machine takes a moment, so the heartbeat gets several chances to stop."""
-    for _ in range(10):
+    for _ in range(4):
         with suppress(FileNotFoundError):
             await host.fs.remove(beat)
-        await anyio.sleep(5 * BEAT)
+        await anyio.sleep(12 * BEAT)
         if not await host.fs.exists(beat):
             return
     raise Broken("expected the command's child to be dead, saw it go on writing")

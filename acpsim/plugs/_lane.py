@@ -9,16 +9,11 @@ import anyio
 from acpsim._host.pipe import CAPACITY, Pipe
 from acpsim._rpc.messages import RequestId
 from acpsim._rpc.peer import CANCEL_REQUEST
-from acpsim._runtime import Changes
 from acpsim.plugs._frames import Frame, Framer
 from acpsim.plugs._types import Direction, Message
+from acpsim.plugs._waiting import PATIENCE, Conditions
 
 CANCELS = ("session/cancel", CANCEL_REQUEST)
-
-# How long a request's handler keeps its place in line: against any message, and against a cancel
-# or an answer. The second only lets a handler that is not really waiting finish in order.
-PATIENCE = 1.0
-GRACE = 0.05
 
 
 @dataclass(eq=False)
@@ -51,7 +46,7 @@ class Lane:
 
     back: "Lane"
 
-    def __init__(self, direction: Direction, source: Pipe, sink: Pipe, changes: Changes) -> None:
+    def __init__(self, direction: Direction, source: Pipe, sink: Pipe, changes: Conditions) -> None:
         self.direction = direction
         self.source, self.sink = source, sink
         self.exchanges: dict[Exchange, None] = {}
@@ -92,8 +87,7 @@ class Lane:
         if self.holder:
             with anyio.move_on_after(PATIENCE):
                 await until(lambda: not self.holder or self._urgent or self.draining)
-            with anyio.move_on_after(GRACE):
-                await until(lambda: not self.holder)
+            await self._changes.briefly_until(lambda: not self.holder)
             self.holder = None
         frame = self._queue.popleft()
         self._count(frame, -1)

@@ -15,10 +15,11 @@ from acpsim._host.pipe import CAPACITY, Pipe
 from acpsim._host.process import MemoryProcess
 from acpsim._runtime import current_loop
 from acpsim.plugs._frames import Frame
-from acpsim.plugs._lane import GRACE, PATIENCE, Lane
+from acpsim.plugs._lane import Lane
 from acpsim.plugs._router import Router
 from acpsim.plugs._stack import Deliver
 from acpsim.plugs._types import Direction, Message, PauseInfo
+from acpsim.plugs._waiting import PATIENCE, Conditions
 
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream, ConnectionError)
 
@@ -77,7 +78,7 @@ class Relay:
         self.plug_error: BaseException | None = None
         self.agent_error: BaseException | None = None
         self._agent, self._child = agent, self.process.child
-        self._changes = self._child.changes
+        self._changes = self._child.changes = Conditions(current_loop())
         self._to_agent = Lane("to_agent", self._child.stdin, Pipe(), self._changes)
         self._to_client = Lane("to_client", Pipe(), self._child.stdout, self._changes)
         self._to_agent.back, self._to_client.back = self._to_client, self._to_agent
@@ -136,23 +137,21 @@ class Relay:
             return all(exchange.forwarded for exchange in lane.exchanges)
 
         await self._changes.until(lambda: all_forwarded() or self._client_has_left())
-        with anyio.move_on_after(GRACE):
-            await self._changes.until(all_forwarded)
+        await self._changes.briefly_until(all_forwarded)
         lane.sink.writer_closed = True
         self._changes.announce()
 
     async def _serve_agent(self, tasks: TaskGroup) -> None:
         lane, until = self._to_client, self._changes.until
         await self._router.serve(lane, tasks)
-        with anyio.move_on_after(GRACE):  # the end of stdout comes a moment before the exit code
-            await until(lambda: self._exited)
+        # The end of stdout comes a moment before the exit code.
+        await self._changes.briefly_until(lambda: self._exited)
         lane.back.give_up()
         # Handlers that hold the agent's answer get their time; those that still wait, a moment.
         await until(lambda: not any(exchange.forwarded for exchange in lane.back.exchanges))
-        with anyio.move_on_after(GRACE):
-            await until(
-                lambda: not lane.back.exchanges and all(e.forwarded for e in lane.exchanges)
-            )
+        await self._changes.briefly_until(
+            lambda: not lane.back.exchanges and all(e.forwarded for e in lane.exchanges)
+        )
         self._delivered = True
         if not self._exited:
             lane.sink.writer_closed = True

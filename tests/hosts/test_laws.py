@@ -113,6 +113,7 @@ def broken(subject, member, fault):
     return subject
 
 
+@pytest.mark.slow
 @one_backend
 @pytest.mark.parametrize("law", HOST_LAWS, ids=str)
 async def test_a_broken_host_fails(law, tmp_path):

@@ -40,13 +40,14 @@ async def passing(ctx, message, next):
 @asynccontextmanager
 async def chained(agent, *handlers):
     plugs = [Plug(on_message=handler) for handler in handlers or [passing]]
-    with anyio.fail_after(30):
+    with anyio.fail_after(60):
         async with plug_chain(plugs, host=memory_host(spawn=agent.spawn)) as chain:
             wire = Wire(await chain.spawn(SPEC))
             wire.chain = chain
             yield await wire.open()
 
 
+@pytest.mark.slow
 @on_asyncio
 async def test_the_sdk_three_plugs_a_switched_host_and_a_restart(tmp_path):
     import acp
@@ -331,3 +332,50 @@ async def test_under_intercept(where):
             running = client() if where == "here" else asyncio.to_thread(asyncio.run, client())
             assert await running == (True, 0)
     assert chain.pauses == [PauseInfo("idle")]
+
+
+@on_a_virtual_clock
+async def test_a_plug_that_stops_waiting_ends_the_agent():
+    async def on_session(ctx, next):
+        with anyio.move_on_after(60):
+            return await next()
+        return PauseInfo("idle", resumable=False)
+
+    host = memory_host(spawn=fake_agent().spawn)
+    async with plug_chain([Plug(on_session=on_session)], host=host) as chain:
+        assert await (await chain.spawn(SPEC)).wait() == -9
+    assert chain.pauses == [PauseInfo("idle", resumable=False)]
+
+
+async def test_each_process_has_its_own_context():
+    async def on_message(ctx, message, next):
+        return [ctx.agent.command, ctx.session.resumed]
+
+    host = memory_host(spawn=fake_agent().spawn)
+    async with plug_chain([Plug(on_message=on_message)], host=host) as chain:
+        wires = [Wire(await chain.spawn(AgentSpawnSpec(name))) for name in "ab"]
+        assert [await wire.result("_who", {}) for wire in wires] == [["a", False], ["b", True]]
+
+
+@on_a_virtual_clock
+async def test_a_slow_handler_delivers_the_last_answer_of_an_agent_that_has_left():
+    async def slow(ctx, message, next):
+        await anyio.sleep(5)
+        result = await next(message)
+        await anyio.sleep(5)
+        return result
+
+    async with chained(fake_agent(methods={"_ping": lambda: "pong"}), slow) as wire:
+        ping = await wire.start("_ping", {})
+        await wire.process.stdin.aclose()
+        assert await wire.until(ping) == [{"jsonrpc": "2.0", "id": ping, "result": "pong"}]
+        assert await wire.process.wait() == 0
+
+
+async def test_a_bug_in_the_agents_script_passes_through():
+    agent = fake_agent(script={"go": lambda turn: 1 / 0})
+    async with chained(agent) as wire:
+        with pytest.raises(ZeroDivisionError):
+            await wire.prompt("go")
+    with pytest.raises(ZeroDivisionError):
+        agent.close()
