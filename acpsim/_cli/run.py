@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import re
+import signal
 import sys
 from collections import Counter
 from typing import Any
@@ -80,9 +81,12 @@ def run(args: argparse.Namespace) -> int:
         really = " Its commands that `exec` does not answer really run." * args.allow_exec
         print(NO_SANDBOX + really, file=sys.stderr)
     rows: list[Row] = []
+    # As after Ctrl-C, the agent is then killed and its folder removed.
+    on_term = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         anyio.run(_run_all, console, cases, args, rows)
     finally:  # an interrupted run keeps what it has paid for
+        signal.signal(signal.SIGTERM, on_term)
         counts = Counter(map(_status, rows))
         _say(console, ", ".join(f"{counts[status]} {status}" for status in _MARKS))
         _write_reports(args, rows)

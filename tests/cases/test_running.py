@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,12 @@ async def test_a_hung_or_crashed_agent_fails_its_case_and_the_run_goes_on():
     assert refused.error == "the agent answered prompt 1 with an error: Over quota (-32603)"
     assert "the nearest rule is 'go'" in strict.error
     assert (fine.passed, fine.text) == (True, "Hi")
+
+
+@pytest.mark.anyio
+async def test_an_agent_that_never_stops_talking_times_out():
+    result = await run_case(scripted({"repeat": 200_000, "do": "more"}, timeout=100))
+    assert result.error.startswith("timeout: ")
 
 
 @pytest.mark.anyio
@@ -192,6 +199,22 @@ def test_a_terminal_that_takes_only_ascii():
     command = [sys.executable, "-m", "acpsim", "run", SAMPLE, "--list"]
     out = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert rb"Gr\xfc\xdfe" in out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interrupted_run_keeps_its_results_and_tidies_up(tmp_path, name):
+    (tmp_path / "a.acp.yaml").write_text("prompt: hello")
+    (tmp_path / "b.acp.yaml").write_text("prompt: hang")
+    (tmp_path / "tmp").mkdir()
+    command = [sys.executable, "-m", "acpsim", "run", ".", "--json", "r.json", "--", *ACPSIM_AGENT]
+    env = os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"PASS")
+        process.send_signal(getattr(signal, name))
+        assert process.wait(30) == 130
+    assert json.loads((tmp_path / "r.json").read_text())["passed"] == 1
+    assert os.listdir(tmp_path / "tmp") == []
 
 
 def test_pytest_collects_cases(pytester):
