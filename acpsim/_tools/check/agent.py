@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import signal
 import sys
 import threading
 from pathlib import Path
@@ -41,10 +40,6 @@ def _main(folder: str, turn: str, *faults: str) -> None:
     fcntl.flock(os.open(scratch.alive, os.O_WRONLY | os.O_CREAT), fcntl.LOCK_SH)
     lifeline = scratch.lifeline.open("rb")
     threading.Thread(target=_end_with_the_run, args=[lifeline], daemon=True).start()
-    # A signal that comes just as the main thread goes to sleep is not handled until it wakes, and
-    # an agent that overlooks SIGTERM would look like a client that hangs.
-    signal.signal(signal.SIGALRM, lambda *_: None)
-    signal.setitimer(signal.ITIMER_REAL, 0.25, 0.25)
     steps = [think("Working"), hang()] if turn == "hold" else [say(chunk) for chunk in CHUNKS]
     agent = FakeAgent(script={lambda text: True: steps}, faults=list(map(from_words, faults)))
     agent._shared.fired = _Fired(scratch.fired)
