@@ -4,56 +4,96 @@ Names load on first use, so that pytest and `acpsim agent` start quickly.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from acpsim._agent.agent import FakeAgent as FakeAgent
-    from acpsim._agent.agent import fake_agent as fake_agent
+__all__ = [
+    "AcpsimError",
+    "AgentExited",
+    "AgentSpawnSpec",
+    "ClientSession",
+    "ExecCall",
+    "ExecOptions",
+    "ExecResult",
+    "FakeAgent",
+    "FakeClient",
+    "FileStat",
+    "FileSystem",
+    "Host",
+    "HostInfo",
+    "HostProcess",
+    "InputError",
+    "MemoryHost",
+    "Mismatch",
+    "Reply",
+    "RpcError",
+    "SweepReport",
+    "Transcript",
+    "Violation",
+    "fake_agent",
+    "fake_client",
+    "install_agent",
+    "local_host",
+    "memory_host",
+    "message_stream",
+    "sequence",
+    "shrink_chaos",
+    "sweep_crashes",
+    "virtual_time",
+]
 
 _HOMES = {
-    "AcpsimError": "_errors",
-    "AgentExited": "_errors",
-    "InputError": "_errors",
-    "Mismatch": "_errors",
-    "RpcError": "_errors",
-    "sequence": "_match",
-    "Transcript": "_protocol.transcript",
-    "Violation": "_protocol.judge",
-    "AgentSpawnSpec": "_host.contract",
-    "ExecCall": "_host.contract",
-    "ExecOptions": "_host.contract",
-    "ExecResult": "_host.contract",
-    "FileStat": "_host.contract",
-    "FileSystem": "_host.contract",
-    "Host": "_host.contract",
-    "HostInfo": "_host.contract",
-    "HostProcess": "_host.contract",
-    "MemoryHost": "_host.memory",
-    "memory_host": "_host.memory",
-    "local_host": "_host.local",
-    "message_stream": "_host.messages",
-    "install_agent": "_host.install",
-    "virtual_time": "_virtual_time",
-    "FakeAgent": "_agent.agent",
-    "fake_agent": "_agent.agent",
-    "ClientSession": "_client.session",
-    "Reply": "_client.session",
-    "FakeClient": "_client.client",
-    "fake_client": "_client.client",
-    "SweepReport": "_tools.sweep",
-    "sweep_crashes": "_tools.sweep",
-    "shrink_chaos": "_tools.shrink",
+    "_errors": "AcpsimError AgentExited InputError Mismatch RpcError",
+    "_match": "sequence",
+    "_protocol.transcript": "Transcript",
+    "_protocol.judge": "Violation",
+    "_host.contract": "AgentSpawnSpec ExecCall ExecOptions ExecResult FileStat FileSystem "
+    "Host HostInfo HostProcess",
+    "_host.memory": "MemoryHost memory_host",
+    "_host.local": "local_host",
+    "_host.messages": "message_stream",
+    "_host.install": "install_agent",
+    "_virtual_time": "virtual_time",
+    "_agent.agent": "FakeAgent fake_agent",
+    "_client.session": "ClientSession Reply",
+    "_client.client": "FakeClient fake_client",
+    "_tools.sweep": "SweepReport sweep_crashes",
+    "_tools.shrink": "shrink_chaos",
 }
 
-__all__ = sorted(_HOMES)
+if TYPE_CHECKING:
+    from acpsim._agent.agent import FakeAgent, fake_agent
+    from acpsim._client.client import FakeClient, fake_client
+    from acpsim._client.session import ClientSession, Reply
+    from acpsim._errors import AcpsimError, AgentExited, InputError, Mismatch, RpcError
+    from acpsim._host.contract import (
+        AgentSpawnSpec,
+        ExecCall,
+        ExecOptions,
+        ExecResult,
+        FileStat,
+        FileSystem,
+        Host,
+        HostInfo,
+        HostProcess,
+    )
+    from acpsim._host.install import install_agent
+    from acpsim._host.local import local_host
+    from acpsim._host.memory import MemoryHost, memory_host
+    from acpsim._host.messages import message_stream
+    from acpsim._match import sequence
+    from acpsim._protocol.judge import Violation
+    from acpsim._protocol.transcript import Transcript
+    from acpsim._tools.shrink import shrink_chaos
+    from acpsim._tools.sweep import SweepReport, sweep_crashes
+    from acpsim._virtual_time import virtual_time
+else:
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'acpsim' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"acpsim.{_HOMES[name]}"), name)
-        return value
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                value = globals()[name] = getattr(import_module(f"acpsim.{home}"), name)
+                return value
+        raise AttributeError(f"module 'acpsim' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return __all__

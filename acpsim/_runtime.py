@@ -8,7 +8,8 @@ from __future__ import annotations
 import contextvars
 import sys
 import threading
-from collections.abc import Awaitable, Callable
+import types
+from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -86,10 +87,17 @@ class AsyncLoop(Loop):
         def cancel() -> None:
             nonlocal cancelled
             cancelled = True
-            self.call(lambda: scope and scope.cancel())
+            if scope:
+                self.call(scope.cancel)
 
         self.detach(task)
         return cancel
+
+
+@types.coroutine
+def _let_asyncio_run() -> Generator[None, None, None]:
+    """What `asyncio.sleep(0)` does, with two frames fewer."""
+    yield
 
 
 class AsyncioLoop(AsyncLoop):
@@ -99,7 +107,7 @@ class AsyncioLoop(AsyncLoop):
         self._loop = loop
         self._tasks: set[asyncio.Task[None]] = set()
         self.now = loop.time
-        self.checkpoint = partial(self._asyncio.sleep, 0)
+        self.checkpoint = _let_asyncio_run
 
     def is_current(self) -> bool:
         return self._asyncio._get_running_loop() is self._loop
@@ -161,22 +169,25 @@ class Changes:
     """Lets tasks and threads wait for a condition that any thread may bring about."""
 
     def __init__(self) -> None:
-        self._waiters: dict[Callable[[], object], None] = {}
+        self._waiters: dict[Callable[[], object], Callable[[], object]] = {}
 
     def announce(self) -> None:
-        """Have every waiter test its condition again."""
+        """Wake the waiters whose condition now holds."""
         if self._waiters:
-            for wake in list(self._waiters):
-                wake()
+            for wake, condition in self._waiters.copy().items():
+                if condition():
+                    wake()
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait until `condition()` is true. No checkpoint if it is already."""
-        import anyio
+        import anyio.lowlevel
 
         while not condition():
+            # On asyncio, a task that is woken on every pass would never see its cancellation.
+            await anyio.lowlevel.checkpoint_if_cancelled()
             event = anyio.Event()
             wake = partial(current_loop().call, event.set)
-            self._waiters[wake] = None
+            self._waiters[wake] = condition
             try:
                 if not condition():  # another thread may have been quicker than our listening
                     await event.wait()
@@ -191,7 +202,7 @@ class Changes:
             with changed:
                 changed.notify()
 
-        self._waiters[wake] = None
+        self._waiters[wake] = condition
         try:
             with changed:
                 return bool(changed.wait_for(condition, timeout))

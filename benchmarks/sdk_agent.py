@@ -3,6 +3,7 @@
 import asyncio
 
 import acp
+from acp.schema import AgentMessageChunk, TextContentBlock
 
 CHUNKS = 20_000
 
@@ -20,7 +21,8 @@ class EchoAgent:
     async def prompt(self, prompt, session_id, **_):
         text = prompt[0].text
         for chunk in ["x"] * CHUNKS if text == "stream" else [text]:
-            await self._client.session_update(session_id, acp.update_agent_message_text(chunk))
+            update = AgentMessageChunk(content=TextContentBlock(text=chunk))
+            await self._client.session_update(session_id, update)
         return acp.PromptResponse(stop_reason="end_turn")
 
 

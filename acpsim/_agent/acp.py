@@ -12,7 +12,7 @@ from acpsim._agent.context import Context, chunk, text_block
 from acpsim._agent.link import Link
 from acpsim._agent.prompts import answer_prompt
 from acpsim._agent.scheduler import Work
-from acpsim._agent.store import Session, update_line
+from acpsim._agent.store import Session, history_lines, update_line
 from acpsim._agent.turns import cancel_turns
 from acpsim._errors import (
     AUTH_REQUIRED,
@@ -25,7 +25,7 @@ from acpsim._errors import (
     suggestion,
 )
 from acpsim._protocol.capabilities import OPENS_SESSION, agent_lacks
-from acpsim._protocol.methods import METHODS, accept_params
+from acpsim._protocol.methods import accept_params
 from acpsim._rpc.messages import Json
 
 _NEED_OPEN_SESSION = (
@@ -48,22 +48,29 @@ _OFFERED_BY = {
 _CURSOR = "page+"
 
 
-def admit(context: Context) -> None:
+def admit(context: Context) -> Json:
+    """Gives the params, less what is forgiven."""
     link, call, method = context.link, context.call, context.call.method
     options = link.options
     if method in _OFFERED_BY and not any(getattr(options, name) for name in _OFFERED_BY[method]):
         hint = f"this agent does not offer it; see the option {_OFFERED_BY[method][0]}"
         raise RpcError(METHOD_NOT_FOUND, f"Method not found: {method}: {hint}")
-    if METHODS[method].notification == call.is_request:
+    if (method == "session/cancel") == call.is_request:
         raise RpcError(
             METHOD_NOT_FOUND, f"Method not found: {method} is a notification, with no id"
         )
     params = context.params = accept_params(method, call.params)
-    require_login(context)
-    if method in _NEED_OPEN_SESSION and params["sessionId"] not in link.sessions:
-        raise _no_session(params, "this process has not opened it")
-    if method in OPENS_SESSION:
+    if options.require_auth:
+        require_login(context)
+    if method in _NEED_OPEN_SESSION:
+        context.known_session = link.sessions.get(params["sessionId"])
+        if context.known_session is None:
+            raise _no_session(params, "this process has not opened it")
+    elif method in OPENS_SESSION:
         _admit_opener(context)
+    elif method in ("session/cancel", "session/delete"):
+        context.known_session = find_session(link, params["sessionId"], "/")
+    return params
 
 
 def require_login(context: Context) -> None:
@@ -86,8 +93,10 @@ def open_session(link: Link, session: Session) -> Json:
     return state
 
 
-def stored_or_new(link: Link, session_id: str, cwd: str) -> Session:
-    return link.shared.store.sessions().get(session_id) or Session(session_id, cwd)
+def find_session(link: Link, session_id: str, cwd: str) -> Session:
+    """The open or stored session with this id, or else a new one that is not kept yet."""
+    found = link.sessions.get(session_id) or link.shared.store.sessions().get(session_id)
+    return found or Session(session_id, cwd)
 
 
 def _admit_opener(context: Context) -> None:
@@ -99,7 +108,7 @@ def _admit_opener(context: Context) -> None:
     elif method == "session/resume" and params["sessionId"] not in link.shared.store.sessions():
         raise _no_session(params, "there is no such session")
     else:
-        context.known_session = stored_or_new(link, params["sessionId"], params["cwd"])
+        context.known_session = find_session(link, params["sessionId"], params["cwd"])
 
 
 def _check_system_prompt(link: Link, method: str, prompt: Json) -> None:
@@ -148,10 +157,10 @@ def _load(context: Context) -> Work[Json]:
     if options.load_error is not None:
         raise RpcError(INTERNAL_ERROR, options.load_error)
     if options.history is None:
-        lines = session.history[:]
+        lines = history_lines(session)
     else:
         chunks = (chunk("agent_message_chunk", text_block(text)) for text in options.history)
-        lines = [update_line(session.id, update) for update in chunks]
+        lines = (update_line(session.id, update) for update in chunks)
     for line in lines:
         link.output.send(line)
         if link.output.drained:

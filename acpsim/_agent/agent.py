@@ -33,7 +33,8 @@ class FakeAgent:
 
     def __init__(self, **options: Any) -> None:
         self._shared = Shared()
-        self._shared.configure(options)
+        if options:
+            self._shared.configure(options)
         self._lock = threading.Lock()
         self.specs: list[AgentSpawnSpec] = []
         self.transcript = Transcript("agent")
@@ -56,7 +57,8 @@ class FakeAgent:
             self.specs.append(spec)
             number = self._shared.store.count("spawn")
             child = self._start(loop, self.transcript._log(number, loop.now), number, started)
-        child.run()
+        if self._shared.faults or self._shared.replay:  # nothing else acts before any input
+            child.run()
         return MemoryProcess(child, loop)
 
     def serve_stdio(

@@ -35,24 +35,23 @@ class StepFailed(Unwind):
         self.error = error
 
 
-class Context:
+class Context(msgspec.Struct, eq=False):
     """One request or notification from the client, from its arrival to its last hook."""
 
-    def __init__(self, link: Link, call: Call) -> None:
-        self.link = link
-        self.call = call
-        self.params: Any = call.params
-        self.text = ""
-        self.blocks: list[Json] = []
-        self.match: Any = None
-        self.number = 0
-        self.known_session: Session | None = None
-        self.make_session: Callable[[], Session] | None = None
-        self.fiber: Fiber | None = None
-        self.queued_for: str | None = None
-        self.may_begin: Signal | None = None
-        self.cancelled_with: Any = None
-        self.permissions: list[Signal] = []
+    link: Link
+    call: Call
+    params: Any
+    text: str = ""
+    blocks: list[Json] = []
+    match: Any = None
+    number: int = 0
+    known_session: Session | None = None
+    make_session: Callable[[], Session] | None = None
+    fiber: Fiber | None = None
+    queued_for: str | None = None
+    may_begin: Signal | None = None
+    cancelled_with: Any = None
+    permissions: list[Signal] = []
 
     @property
     def session(self) -> Session:
@@ -98,7 +97,8 @@ class Scope(msgspec.Struct):
 
     def update(self, update: Json) -> Signal | None:
         """Send a session update. Returns what to wait on if it did not fit the pipe."""
-        link, session = self.context.link, self.context.session
+        context = self.context
+        link, session = context.link, context.known_session or context.session
         line = update_line(session.id, update)
         if self.remembers:
             link.remember(session, update, line)

@@ -69,7 +69,9 @@ def play_answer(scope: Scope, answer: Answer) -> Work[Any]:
     return play(scope, answer) if isinstance(answer, tuple) else _play_function(scope, answer)
 
 
-def call_user_method(context: Context, function: Callable[..., Any]) -> Work[Any]:
+def call_user_method(context: Context, function: Callable[..., Any] | None) -> Work[Any]:
+    if function is None:
+        return {}
     from acpsim._rpc.methods import Later, call_method
 
     result = call_method(function, context.params)

@@ -6,7 +6,7 @@ from typing import Any
 
 from acpsim._agent import client_calls
 from acpsim._agent.client_calls import given, new_call_id, require, with_paths
-from acpsim._agent.context import Answered, Scope, StepFailed, ToolCall, chunk, text_block
+from acpsim._agent.context import Answered, Scope, StepFailed, ToolCall, text_block
 from acpsim._agent.scheduler import Group, Signal, Unwind, Work, forever
 from acpsim._errors import RpcError
 from acpsim._rpc.messages import Json
@@ -194,11 +194,14 @@ def pause_stdin(scope: Scope, seconds: float) -> Work[None]:
 
 
 def _stream(scope: Scope, kind: str, text: str, size: int | None, delay: float) -> Work[None]:
-    size = size or len(text) or 1
-    for start in range(0, len(text) or 1, size):
+    for part in (
+        (text[n : n + size] for n in range(0, len(text), size)) if size and text else [text]
+    ):
         if delay:
             yield from sleep(scope, delay)
-        if drained := scope.update(chunk(kind, text_block(text[start : start + size]))):
+        if drained := scope.update(
+            {"sessionUpdate": kind, "content": {"type": "text", "text": part}}
+        ):
             yield drained
 
 

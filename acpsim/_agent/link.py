@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +16,7 @@ from acpsim._agent.store import Session
 from acpsim._host.child import Child
 from acpsim._protocol.events import ProcessLog
 from acpsim._rpc.messages import Json, RequestId
-from acpsim._rpc.peer import Call, Peer
+from acpsim._rpc.peer import Peer
 from acpsim._runtime import Cancel
 
 if TYPE_CHECKING:
@@ -49,19 +47,19 @@ class Link:
         child: Child,
         log: ProcessLog,
         spawn: int,
-        on_call: Callable[[Call], None],
     ) -> None:
         self.shared = shared
         self.child = child
         self.mischief = Mischief(shared.faults + shared.chaos, spawn, shared.fired)
         self.scheduler = Scheduler(child.loop.now, lambda bug: child.exit(1, bug))
         self.output = Output(child, log, self.scheduler, self.mischief)
-        self.peer = Peer(self.output.send, on_call)
+        self.peer = Peer(self.output.send)
+        self.take_options()
 
         self.capabilities: Json = {}
         self.authenticated = False
         self.sessions: dict[str, Session] = {}
-        self.turns: dict[str, deque[Context]] = {}
+        self.turns: dict[str, list[Context]] = {}
         self.gates: dict[str, Signal] = {}
         self.tasks: dict[Task, None] = {}
         self.input_pauses = 0
@@ -72,10 +70,9 @@ class Link:
             self._used_ids: set[RequestId] = set()
             self.peer.next_id = self._odd_id
 
-    @property
-    def options(self) -> Options:
+    def take_options(self) -> None:
         options, forced = self.shared.options, self.mischief.options
-        return msgspec.structs.replace(options, **forced) if forced else options
+        self.options: Options = msgspec.structs.replace(options, **forced) if forced else options
 
     def request(self, method: str, params: Any) -> tuple[RequestId, Signal]:
         """Send a request. The signal is set to `(result, error)`."""
@@ -84,7 +81,7 @@ class Link:
 
     def remember(self, session: Session, update: Json, line: bytes) -> None:
         """Keep an update for `session/load` to replay."""
-        kept = self.shared.options.load_session and update.get("sessionUpdate") in _HISTORY_KINDS
+        kept = self.options.load_session and update.get("sessionUpdate") in _HISTORY_KINDS
         if kept and self.output.exit_code is None:
             self.shared.store.remember(session, line)
 

@@ -1,5 +1,7 @@
 """What the agent advertises and offers, as ACP spells it."""
 
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 from acpsim._agent.link import Link
@@ -9,27 +11,31 @@ from acpsim._protocol.capabilities import has
 from acpsim._rpc.messages import Json
 
 _AGENT_INFO = {"name": "acpsim", "version": "1"}
+_SESSION_CAPABILITIES = {
+    "list_sessions": "list",
+    "resume_session": "resume",
+    "close_session": "close",
+    "delete_session": "delete",
+    "additional_directories": "additionalDirectories",
+    "system_prompt": "systemPrompt",
+}
+_session_switches = attrgetter(*_SESSION_CAPABILITIES)
 
 
 def agent_capabilities(options: Options) -> Json:
-    sessions = {
-        "list": options.list_sessions,
-        "resume": options.resume_session,
-        "close": options.close_session,
-        "delete": options.delete_session,
-        "additionalDirectories": options.additional_directories,
-        "systemPrompt": options.system_prompt,
-    }
-    session_capabilities: Json = {name: {} for name, offered in sessions.items() if offered}
+    offered: Json = {"loadSession": options.load_session}
+    if options.prompt_capabilities:
+        offered["promptCapabilities"] = dict.fromkeys(options.prompt_capabilities, True)
+    if options.mcp_capabilities:
+        offered["mcpCapabilities"] = dict.fromkeys(options.mcp_capabilities, True)
+    if any(switches := _session_switches(options)):
+        names = compress(_SESSION_CAPABILITIES.values(), switches)
+        offered["sessionCapabilities"] = {name: {} for name in names}
     if options.system_prompt == "override":
-        session_capabilities["systemPrompt"] = {"mode": {"override": {}}}
-    groups = {
-        "promptCapabilities": dict.fromkeys(options.prompt_capabilities, True),
-        "mcpCapabilities": dict.fromkeys(options.mcp_capabilities, True),
-        "sessionCapabilities": session_capabilities,
-        "auth": {"logout": {}} if options.logout else None,
-    }
-    return {"loadSession": options.load_session} | {k: v for k, v in groups.items() if v}
+        offered["sessionCapabilities"]["systemPrompt"] = {"mode": {"override": {}}}
+    if options.logout:
+        offered["auth"] = {"logout": {}}
+    return offered
 
 
 def initialize_result(link: Link) -> Json:
@@ -44,10 +50,11 @@ def initialize_result(link: Link) -> Json:
 
 def auth_methods(link: Link) -> list[Json]:
     options = link.options
-    methods = _named(options.auth_methods or (["login"] if options.require_auth else []))
+    if not options.auth_methods:
+        return _named(["login"]) if options.require_auth else []
     return [
         method
-        for method in methods
+        for method in _named(options.auth_methods)
         if method.get("type") != "terminal" or has(link.capabilities, "auth.terminal")
     ]
 

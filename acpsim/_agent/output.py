@@ -35,7 +35,7 @@ class Output:
         self._wire = mischief.wire
         self._shaper = None if self._wire is HEALTHY else Shaper(mischief)
         self._backlog: deque[_Frame] = deque()
-        self._room: dict[Pipe, Signal] = {}
+        self.room: dict[Pipe, Signal] = {}
         self._splitter = LineSplitter()
         self._messages = 0
         self.drained: Signal | None = None
@@ -43,7 +43,7 @@ class Output:
 
     @property
     def blocked(self) -> bool:
-        return bool(self._backlog or self._room)
+        return bool(self._backlog or self.room)
 
     def send(self, line: bytes) -> None:
         """Write one message."""
@@ -76,7 +76,7 @@ class Output:
         data = memoryview(text.encode("utf-8", "backslashreplace"))
         pipe = self._child.stderr
         while not pipe.reader_closed and (data := data[pipe.write(data) :]):
-            yield self._room.setdefault(pipe, Signal())
+            yield self.room.setdefault(pipe, Signal())
 
     def last_words(self, text: str) -> None:
         """Write as much to stderr as fits."""
@@ -111,9 +111,8 @@ class Output:
 
     def poll(self) -> None:
         """Wake whatever waits for room that a read has freed."""
-        if self._room:
-            for pipe in [p for p in self._room if len(p.buffer) < CAPACITY or p.reader_closed]:
-                self._room.pop(pipe).set()
+        for pipe in [p for p in self.room if len(p.buffer) < CAPACITY or p.reader_closed]:
+            self.room.pop(pipe).set()
 
     def on_exit(self, code: int) -> None:
         """Mark what never reached the pipe as cut, and hold every step that would write more."""
@@ -124,7 +123,8 @@ class Output:
                 if (missing := end - frame.written) > 0:
                     event.kind, event.data = "cut", event.data[:-missing]
         self._backlog.clear()
-        self._log_unfinished(whole=code == 0)
+        if self._splitter.unfinished:
+            self._log_unfinished(whole=code == 0)
 
     def _log_unfinished(self, *, whole: bool) -> None:
         for line in self._splitter.finish():
@@ -165,7 +165,7 @@ class Output:
             frame.written += pipe.write(memoryview(frame.data)[frame.written : end])
             if frame.written == end:
                 return
-            yield self._room.setdefault(pipe, Signal())
+            yield self.room.setdefault(pipe, Signal())
         # A client that has closed both pipes is shutting down, and is owed no bad exit code.
         child.exit(0 if child.stdin.writer_closed else -SIGPIPE)
         yield from forever()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING
 
 from acpsim._agent.link import Link
@@ -13,7 +14,6 @@ from acpsim._errors import InputError, Mismatch
 from acpsim._host.child import Child
 from acpsim._protocol.events import ProcessLog
 from acpsim._rpc.framing import LineSplitter
-from acpsim._rpc.peer import Call
 
 if TYPE_CHECKING:
     from acpsim._agent.replay import Replay
@@ -27,34 +27,35 @@ class AgentProgram:
         self._shared = shared
         self._child = child
         self._log = log
-        self._link = Link(shared, child, log, spawn, self._on_call)
+        self._link = Link(shared, child, log, spawn)
         self._replay: Replay | None = None
         if shared.replay:
             from acpsim._agent import replay
 
             self._replay = replay.Replay(shared.replay, self._link, spawn)
+        self._link.peer.on_call = partial(serve, self._link, self._replay)
         self._splitter = LineSplitter()
         self._lines: deque[bytes] = deque()
-        self._started = False
-        self._out_of_patience = False
-        shared.live[child] = None
+        self._watched = self._link.mischief.wire.exit_point is not None
+        self._started = self._out_of_patience = False
+        shared.live[child] = self._link
 
     def run(self) -> float | None:
         link = self._link
+        scheduler = link.scheduler
         if not self._started:
-            self._started = True
-            link.output.reached("start")
-            if self._replay:
-                link.scheduler.start(self._replay.direct())
-        link.output.poll()
+            self._start()
+        if link.output.room:
+            link.output.poll()
         if link.gates:
             for gate in [gate for gate in link.gates if gate in self._shared.open_gates]:
                 link.gates.pop(gate).set()
-        link.scheduler.run()
+        if scheduler.ready or scheduler.timers:
+            scheduler.run()
         self._read()
         if link.input_ended and self._is_finished():
             self._shut_down()
-        return link.scheduler.deadline()
+        return scheduler.deadline() if scheduler.ready or scheduler.timers else None
 
     def survives(self, signal: int) -> bool:
         mischief = self._link.mischief
@@ -64,6 +65,7 @@ class AgentProgram:
     def on_exit(self, code: int) -> None:
         link, error = self._link, self._child.error
         link.scheduler.stop()
+        link.peer.on_call = None  # breaks a cycle, so that the process is freed at once
         link.output.on_exit(code)
         if self._replay:
             self._replay.on_exit()
@@ -77,8 +79,12 @@ class AgentProgram:
         del self._shared.live[self._child]
         self._shared.changes.announce()
 
-    def _on_call(self, call: Call) -> None:
-        serve(self._link, self._replay, call)
+    def _start(self) -> None:
+        self._started = True
+        if self._watched:
+            self._link.output.reached("start")
+        if self._replay:
+            self._link.scheduler.start(self._replay.direct())
 
     def _read(self) -> None:
         link, stdin, lines = self._link, self._child.stdin, self._lines
@@ -86,22 +92,24 @@ class AgentProgram:
             if lines:
                 self._take(lines.popleft())
                 # Steps run between lines, so that the client's writes may be merged or not.
-                link.scheduler.run()
+                if link.scheduler.ready:
+                    link.scheduler.run()
             elif stdin.buffer:
                 lines += self._splitter.feed(stdin.read())
             elif not stdin.writer_closed or link.input_ended:
                 break
-            elif last := self._splitter.finish():
-                lines += last
+            elif self._splitter.unfinished:
+                lines += self._splitter.finish()
             else:
                 link.input_ended = True
                 self._log.add("client", "eof")
-                link.scheduler.start(self._linger())
+                if not self._is_finished():
+                    link.scheduler.start(self._linger())
         self._shared.changes.announce()
 
     def _take(self, line: bytes) -> None:
         link = self._link
-        watched = link.mischief.wire.exit_point is not None
+        watched = self._watched
         if watched and (link.output.reached("before") or link.output.reached("inside")):
             return
         self._log.add("client", "line", line)
@@ -112,7 +120,8 @@ class AgentProgram:
     def _linger(self) -> Work[None]:
         mischief = self._link.mischief
         mischief.took_effect("outlive_shutdown")
-        yield self._link.scheduler.timer(mischief.wire.outlive_shutdown or HANDLER_GRACE)
+        stubborn = mischief.wire.outlive_shutdown
+        yield self._link.scheduler.timer(HANDLER_GRACE if stubborn is None else stubborn)
         self._out_of_patience = True
 
     def _is_finished(self) -> bool:
@@ -120,8 +129,9 @@ class AgentProgram:
         link = self._link
         if link.output.blocked or link.scheduler.ready or link.output.exit_code is not None:
             return False
-        stubborn = link.mischief.wire.outlive_shutdown is not None
-        return self._out_of_patience or not (stubborn or any(not task.idle for task in link.tasks))
+        if link.mischief.wire.outlive_shutdown is not None:
+            return self._out_of_patience
+        return not link.tasks or self._out_of_patience or all(task.idle for task in link.tasks)
 
     def _shut_down(self) -> None:
         if left := [call.method for call in self._link.peer.incoming.values()]:

@@ -3,11 +3,10 @@
 from typing import Any
 
 from acpsim._agent.client_calls import PERMISSION
-from acpsim._agent.context import Context, Scope, chunk
+from acpsim._agent.context import Context, Scope
 from acpsim._agent.functions import LiveTurn, play_answer
 from acpsim._agent.scheduler import Work
 from acpsim._agent.script import Answer
-from acpsim._agent.store import update_line
 from acpsim._errors import Mismatch, shorten
 from acpsim._match import explain_miss, match
 from acpsim._rpc.messages import Json
@@ -39,14 +38,14 @@ _BUILT_IN: dict[str, Answer] = {
 _ECHO = (say("{{prompt}}"),)
 
 
-def begin_turn(context: Context) -> None:
-    """Count the prompt, and add it to the conversation."""
-    link, session = context.link, context.session
-    context.number = session.turns = session.turns + 1
-    link.shared.store.save(session)
-    for block in context.blocks:
-        update = chunk("user_message_chunk", block)
-        link.remember(session, update, update_line(session.id, update))
+def begin_turn(context: Context, blocks: list[Json]) -> None:
+    """Read the prompt, count it, and add it to the conversation."""
+    link, session = context.link, context.known_session
+    context.blocks = blocks
+    context.text = "\n".join([block["text"] for block in blocks if block["type"] == "text"])
+    if session:
+        link.shared.store.add_turn(session, blocks if link.options.load_session else [])
+        context.number = session.turns
 
 
 def answer_prompt(context: Context) -> Work[Json]:

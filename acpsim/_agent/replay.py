@@ -139,9 +139,7 @@ class Replay:
         result = entry.response.data.get("result") if entry.response else None
         session_id = (result if isinstance(result, dict) else {}).get("sessionId")
         if isinstance(session_id := session_id or params.get("sessionId"), str):
-            context.known_session = acp.stored_or_new(
-                self._link, session_id, str(params.get("cwd"))
-            )
+            context.known_session = acp.find_session(self._link, session_id, str(params.get("cwd")))
 
     def _await_call(self, entry: Entry) -> Work[None]:
         while entry not in self._claims:

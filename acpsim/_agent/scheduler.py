@@ -17,6 +17,7 @@ Work: TypeAlias = Generator["Signal | tuple[Signal, ...] | None", None, T]
 
 # Turns in one run. Past them the event loop gets its turn, so that endless work cannot hold it.
 _BUDGET = 1000
+_ENDED = object()
 
 
 class Unwind(Exception):
@@ -66,19 +67,13 @@ class Fiber:
         self.advance(Cancelled())
 
     def advance(self, error: Unwind | None = None) -> None:
-        work, self.ready = self._work, False
-        if work is None or self._scheduler.stopped:
-            return
-        try:
-            awaited = work.throw(error) if error else next(work)
-        except (StopIteration, Cancelled):
+        self.ready = False
+        if self._work is not None:
+            self.park(self._scheduler.step(self._work, error))
+
+    def park(self, awaited: Any) -> None:
+        if awaited is _ENDED:
             self._work = None
-            return
-        except BaseException as bug:  # pytest.fail raises one
-            self._work = None
-            self._scheduler.on_bug(bug)
-            if isinstance(bug, KeyboardInterrupt):
-                raise
             return
         signals = (awaited,) if isinstance(awaited, Signal) else awaited
         if signals is None or any(signal.is_set for signal in signals):
@@ -97,24 +92,40 @@ class Fiber:
 class Scheduler:
     def __init__(self, clock: Callable[[], float], on_bug: Callable[[BaseException], None]) -> None:
         self._clock = clock
-        self.on_bug = on_bug
+        self._on_bug = on_bug
         self.ready: deque[Fiber] = deque()
         self.stopped = False
-        self._timers: list[tuple[float, int, Signal]] = []
+        self.timers: list[tuple[float, int, Signal]] = []
         self._timer_order = count()
         self._ringing_for: float | None = None
 
-    def start(self, work: Work[None]) -> Fiber:
-        """Run `work` now, up to its first wait."""
+    def start(self, work: Work[None]) -> Fiber | None:
+        """Run `work` now, up to its first wait. Most work has none, and needs no fiber."""
+        if (awaited := self.step(work)) is _ENDED:
+            return None
         fiber = Fiber(self, work)
-        fiber.advance()
+        fiber.park(awaited)
         return fiber
+
+    def step(self, work: Work[None], error: Unwind | None = None) -> Any:
+        """Run `work` to its next wait, and give what it waits for."""
+        if self.stopped:
+            return _ENDED
+        try:
+            return work.throw(error) if error else next(work, _ENDED)
+        except (StopIteration, Cancelled):
+            pass
+        except BaseException as bug:  # pytest.fail raises one
+            self._on_bug(bug)
+            if isinstance(bug, KeyboardInterrupt):
+                raise
+        return _ENDED
 
     def timer(self, seconds: float) -> Signal:
         # Work that a timer woke counts on from when that was due. So a late loop changes no order.
         start = self._clock() if self._ringing_for is None else self._ringing_for
         signal = Signal()
-        heapq.heappush(self._timers, (start + seconds, next(self._timer_order), signal))
+        heapq.heappush(self.timers, (start + seconds, next(self._timer_order), signal))
         return signal
 
     def run(self) -> None:
@@ -134,19 +145,19 @@ class Scheduler:
         """When `run` will next have something to do."""
         if self.ready:
             return self._clock()
-        while self._timers and not self._timers[0][2].waiters:
-            heapq.heappop(self._timers)
-        return self._timers[0][0] if self._timers else None
+        while self.timers and not self.timers[0][2].waiters:
+            heapq.heappop(self.timers)
+        return self.timers[0][0] if self.timers else None
 
     def stop(self) -> None:
         self.stopped = True
         self.ready.clear()
-        self._timers.clear()
+        self.timers.clear()
 
     def _ring(self) -> bool:
-        if not self._timers or self._timers[0][0] > self._clock():
+        if not self.timers or self.timers[0][0] > self._clock():
             return False
-        self._ringing_for, _, signal = heapq.heappop(self._timers)
+        self._ringing_for, _, signal = heapq.heappop(self.timers)
         signal.set()
         return True
 
@@ -163,7 +174,7 @@ class Group:
         """Returns a signal that is set to the result of `work`."""
         done = Signal()
         fiber = self._scheduler.start(self._watch(work, done))
-        if not done.is_set:
+        if fiber:
             self._fibers[done] = fiber
         return done
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from acpsim import steps
 from acpsim._errors import shorten, suggestion
-from acpsim._files.document import Node, fold, refuse_key
+from acpsim._files.document import Node, refuse_key
 from acpsim._files.typed import is_blank
-from acpsim._names import camel_case
+from acpsim._names import camel_case, fold
 from acpsim.steps import Step
 
 _MAKERS: dict[str, Callable[..., Step]] = {

@@ -14,6 +14,7 @@ from acpsim._match import Series
 from acpsim._runtime import Changes
 
 if TYPE_CHECKING:
+    from acpsim._agent.link import Link
     from acpsim._agent.recording import Recording
     from acpsim._host.child import Child
 
@@ -31,7 +32,7 @@ class Shared:
         self.replay: Recording | None = None
 
         self.store = Store()
-        self.live: dict[Child, None] = {}
+        self.live: dict[Child, Link] = {}
         self.open_gates: set[str] = set()
         self.used_rules: set[int] = set()
         self.fired: list[str] = []
@@ -56,6 +57,8 @@ class Shared:
         if "script" in read:
             self.used_rules.clear()
         self.chaos = [] if options.chaos is None else draw_chaos(options.chaos, self.faults)
+        for link in list(self.live.values()):
+            link.take_options()
 
     def next_of(self, value: Any, key: str) -> Any:
         """The answer that is due from a sequence. Anything else is its own answer."""

@@ -53,6 +53,11 @@ class FileStore(Store):
         with self._up_to_date():
             self._append({"changed": fields})
 
+    def add_turn(self, session: Session, prompt: list[dict[str, Any]]) -> None:
+        with self._up_to_date():
+            self._append({"session": session.id, "prompt": prompt})
+            super().add_turn(session, prompt)
+
     def remember(self, session: Session, line: bytes) -> None:
         with self._up_to_date():
             self._append({"session": session.id, "said": decode(line)})
@@ -125,7 +130,10 @@ class FileStore(Store):
                 for name, value in _fields(changed).items():
                     setattr(session, name, value)
         elif session := self._sessions.get(change["session"]):
-            super().remember(session, encode(change["said"]))
+            if "prompt" in change:
+                super().add_turn(session, list(change["prompt"]))
+            else:
+                super().remember(session, encode(change["said"]))
 
 
 def _fields(session: Session) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What outlives a process, as if on disk: sessions and counters."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ from acpsim._rpc.messages import Json
 
 
 class Session(msgspec.Struct, eq=False):
-    """`history` holds whole `session/update` lines, which the transcript shares."""
+    """`history` holds prompts as blocks, and updates as lines that the transcript shares."""
 
     id: str
     cwd: str
@@ -18,12 +19,24 @@ class Session(msgspec.Struct, eq=False):
     title: str | None = None
     additional_directories: list[str] = []
     turns: int = 0
-    history: list[bytes] = []
+    history: list[bytes | list[Json]] = []
 
 
 def update_line(session_id: str, update: Json) -> bytes:
     params = {"sessionId": session_id, "update": update}
     return encode({"jsonrpc": "2.0", "method": "session/update", "params": params})
+
+
+def history_lines(session: Session) -> Iterator[bytes]:
+    """The conversation so far, as a load replays it."""
+    for entry in session.history[:]:
+        if isinstance(entry, bytes):
+            yield entry
+        else:
+            for block in entry:
+                yield update_line(
+                    session.id, {"sessionUpdate": "user_message_chunk", "content": block}
+                )
 
 
 class Store:
@@ -51,6 +64,11 @@ class Store:
 
     def save(self, session: Session) -> None:
         """Note that fields of a session have changed."""
+
+    def add_turn(self, session: Session, prompt: list[Json]) -> None:
+        session.turns += 1
+        if prompt:
+            session.history.append(prompt)
 
     def remember(self, session: Session, line: bytes) -> None:
         session.history.append(line)

@@ -1,6 +1,5 @@
 """The prompts of a session take turns, and a cancel ends the one whose turn it is."""
 
-from collections import deque
 from typing import Any
 
 from acpsim._agent.context import Context
@@ -10,13 +9,15 @@ from acpsim._agent.scheduler import Signal, Work, forever
 CANCELLED = {"stopReason": "cancelled"}
 
 
-def join_queue(context: Context, session_id: str) -> Signal | None:
+def join_queue(context: Context) -> Signal | None:
     """Returns what to wait on if the session is busy."""
-    queue = context.link.turns.setdefault(session_id, deque())
-    queue.append(context)
-    context.queued_for = session_id
-    if len(queue) > 1:
-        context.may_begin = Signal()
+    if session := context.known_session:
+        context.queued_for = session.id
+        if queue := context.link.turns.get(session.id):
+            queue.append(context)
+            context.may_begin = Signal()
+        else:
+            context.link.turns[session.id] = [context]
     return context.may_begin
 
 

@@ -14,24 +14,20 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 from acpsim._errors import InputError, shorten, suggestion
 from acpsim._files import MIB, read_text
 from acpsim._files.json_parser import NotJson, parse_json
 from acpsim._files.tree import Bare, Keys, Tree, is_null, resolve
-from acpsim._names import camel_case
+from acpsim._files.typed import PlacedError, read
+from acpsim._names import camel_case, fold
 
 MAX_JSON_SIZE = 64 * MIB
 MAX_YAML_SIZE = MIB
 
 # Is given a key's node and the valid keys, for a key that is none of them.
 OnUnknown: TypeAlias = Callable[["Node", list[str]], None]
-
-
-class PlacedError(InputError):
-    """An error that names its place in a file already."""
 
 
 def load_document(path: str | os.PathLike[str], limit: int = MAX_JSON_SIZE) -> Node:
@@ -89,12 +85,6 @@ def _parse(text: str, name: str) -> Tree:
     return parse_yaml(text, name)
 
 
-@lru_cache(maxsize=1024)
-def fold(name: str) -> str:
-    """What all the spellings of a name share: `loadSession`, `load_session`, `Load-Session`."""
-    return re.sub(r"[\s_-]", "", name).lower()
-
-
 class Node:
     """A value in a document, and its place there."""
 
@@ -128,8 +118,6 @@ class Node:
 
     def read(self, kind: Any, on_unknown: OnUnknown | None = None) -> Any:
         """The value as `kind`: see `acpsim._files.typed` for the types and how each is read."""
-        from acpsim._files.typed import read
-
         return read(self, kind, on_unknown)
 
     def payload(self) -> Any:

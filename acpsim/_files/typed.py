@@ -18,26 +18,36 @@
 A struct's `__post_init__` may raise InputError, which gets the struct's place.
 """
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
 from acpsim._errors import InputError, shorten, suggestion
-from acpsim._files.document import Node, OnUnknown, PlacedError, fold
 from acpsim._files.tree import Bare
-from acpsim._names import camel_case
+from acpsim._names import camel_case, fold
+
+if TYPE_CHECKING:
+    from acpsim._files.document import Node, OnUnknown
 
 _LISTS = (list, tuple, Sequence, Collection, Iterable)
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
+class PlacedError(InputError):
+    """An error that names its place in a file already."""
+
+
 def read(node: Node, kind: Any, on_unknown: OnUnknown | None) -> Any:
+    if kind is type(node):
+        return node
     if isinstance(kind, type) and kind in _SIMPLE:
         return _SIMPLE[kind](node)
     if _is_struct(kind):
@@ -194,6 +204,5 @@ _SIMPLE: dict[Any, Callable[[Node], Any]] = {
     bool: _bool,
     int: _int,
     float: _float,
-    Any: Node.payload,
-    Node: lambda node: node,
+    Any: lambda node: node.payload(),
 }

@@ -81,7 +81,8 @@ class Child:
             self.returncode = code
             self.stdin.reader_closed = True
             self.stdout.writer_closed = self.stderr.writer_closed = True
-            self._set_timer(None)
+            if self._cancel_timer:
+                self._set_timer(None)
         self.changes.announce()
 
     def _set_timer(self, deadline: float | None) -> None:

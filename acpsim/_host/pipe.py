@@ -16,7 +16,7 @@ class Pipe:
         self.writer_closed = False
         self.at_split = False
         self._splits: deque[int] | None = None
-        self._taken = 0
+        self._taken = 0  # counted only while there are splits, which are offsets from it
 
     def write(self, data: bytes | memoryview) -> int:
         """Add as much as fits, and say how much that was."""
@@ -34,13 +34,14 @@ class Pipe:
 
     def read(self, limit: int = CAPACITY) -> bytes:
         """Take up to `limit` bytes. Afterwards `at_split` says whether a split ended them."""
-        if self._splits:
-            limit = min(limit, self._splits[0] - self._taken)
-        data = bytes(self.buffer[:limit])
-        del self.buffer[:limit]
-        self._taken += len(data)
+        buffer, splits = self.buffer, self._splits
         self.at_split = False
-        while self._splits and self._splits[0] == self._taken:
-            self._splits.popleft()
-            self.at_split = True
+        if splits:
+            limit = min(limit, len(buffer), splits[0] - self._taken)
+            self._taken += limit
+            while splits and splits[0] == self._taken:
+                splits.popleft()
+                self.at_split = True
+        data = bytes(buffer if len(buffer) <= limit else buffer[:limit])
+        del buffer[:limit]
         return data

@@ -41,7 +41,8 @@ class InputStream(ByteSendStream):
         try:
             await self._loop.checkpoint()
             with child.lock:
-                self._check_open()
+                if pipe.writer_closed or pipe.reader_closed:
+                    self._check_open()
                 pipe.buffer += item
             child.run()
             if len(pipe.buffer) > CAPACITY:
@@ -90,7 +91,7 @@ class OutputStream(ByteReceiveStream):
             raise anyio.BusyResourceError("reading from")
         self._receiving = True
         try:
-            if self._ready():
+            if pipe.buffer or self._ready():
                 await self._loop.checkpoint()
             else:
                 await child.changes.until(self._ready)
@@ -110,13 +111,9 @@ class OutputStream(ByteReceiveStream):
         raise anyio.EndOfStream
 
     async def aclose(self) -> None:
-        self.close()
-        await self._loop.checkpoint()
-
-    def close(self) -> None:
         self._pipe.reader_closed = True
         self._child.run()
-        self._child.changes.announce()
+        await self._loop.checkpoint()
 
     def _ready(self) -> bool:
         pipe = self._pipe
@@ -165,13 +162,14 @@ class MemoryProcess(Process):
         return child.returncode
 
     async def aclose(self) -> None:
-        self._stdin.close()
-        self._stdout.close()
-        self._stderr.close()
+        child = self._child
+        child.stdin.writer_closed = child.stdout.reader_closed = child.stderr.reader_closed = True
+        child.run()
         try:
             await self.wait()
-        finally:
-            self.kill()  # if the wait was cancelled, as anyio does for a real process
+        except BaseException:
+            self.kill()  # as anyio does for a real process
+            raise
 
     def send_signal(self, signal: int) -> None:
         if signal not in _HARMLESS:

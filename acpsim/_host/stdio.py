@@ -24,6 +24,9 @@ _ENDING_SIGNALS = [
     getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)
 ]
 
+# A signal that the system hands to another thread does not wake this one, where its handler runs.
+_SIGNAL_LATENCY = 0.05
+
 
 class StdioLoop(Loop):
     """Runs the program on the thread that calls `serve`."""
@@ -77,9 +80,9 @@ class StdioLoop(Loop):
 
     def _run_once(self) -> None:
         timer = min(self._timers.copy().items(), key=lambda item: item[1], default=None)
+        wait = min(max(0, timer[1] - self.now()), _SIGNAL_LATENCY) if timer else _SIGNAL_LATENCY
         with suppress(Empty):
-            callback = self._calls.get(timeout=max(0, timer[1] - self.now()) if timer else None)
-            callback()
+            self._calls.get(timeout=wait)()
         if timer and self._timers.get(timer[0], float("inf")) <= self.now():
             self._timers.pop(timer[0], None)
             timer[0]()

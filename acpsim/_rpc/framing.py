@@ -20,7 +20,8 @@ class LineSplitter:
 
     def feed(self, data: bytes) -> list[bytes]:
         """The lines that `data` completes. An overlong one is given as soon as it is known."""
-        *ended, rest = data.split(b"\n")
+        ended = data.split(b"\n")
+        rest = ended.pop()
         lines: list[bytes] = []
         for line in ended:
             if self.unfinished or self._skipping or len(line) > self._limit:

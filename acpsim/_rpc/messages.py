@@ -46,7 +46,7 @@ def find_flaw(value: Any) -> str | None:
         return "ACP has no batches" if type(value) is list else "a message is a JSON object"
     if value.get("jsonrpc") != "2.0":
         return '"jsonrpc" must be "2.0"'
-    if not is_id(value.get("id")):
+    if type(request_id := value.get("id")) is not int and not is_id(request_id):
         return '"id" must be a string, an integer or null'
     if "method" in value:
         if type(value["method"]) is not str:

@@ -59,9 +59,11 @@ class Call:
 class Peer:
     """Takes lines through `receive`, and hands lines without their ends to `write`."""
 
-    def __init__(self, write: Callable[[bytes], None], on_call: Callable[[Call], None]) -> None:
+    def __init__(
+        self, write: Callable[[bytes], None], on_call: Callable[[Call], None] | None = None
+    ) -> None:
         self.write = write
-        self._on_call = on_call
+        self.on_call = on_call
         self.next_id: Callable[[], RequestId] = count().__next__
         self.incoming: dict[RequestId, Call] = {}
         self.outgoing: dict[RequestId, OnAnswer] = {}
@@ -100,7 +102,8 @@ class Peer:
             call = Call(self, message)
             if call.is_request:
                 self.incoming[call.id] = call
-            self._on_call(call)
+            if self.on_call:
+                self.on_call(call)
 
     def refuse(self, error: NoMessage) -> None:
         """Answer a line that is no message, so that neither side waits on it for ever."""

@@ -11,8 +11,8 @@ import msgspec
 
 from acpsim._agent.script_file import read_options
 from acpsim._errors import InputError, shorten
-from acpsim._files.document import Node, data_document, fold, load_document
-from acpsim._names import camel_case
+from acpsim._files.document import Node, data_document, load_document
+from acpsim._names import camel_case, fold
 from acpsim.cases._case import (
     Behavior,
     Case,

@@ -9,9 +9,10 @@ import anyio
 from acpsim._host.pipe import CAPACITY, Pipe
 from acpsim._rpc.messages import RequestId
 from acpsim._rpc.peer import CANCEL_REQUEST
+from acpsim._runtime import Changes
 from acpsim.plugs._frames import Frame, Framer
 from acpsim.plugs._types import Direction, Message
-from acpsim.plugs._waiting import PATIENCE, Conditions
+from acpsim.plugs._waiting import PATIENCE, briefly_until
 
 CANCELS = ("session/cancel", CANCEL_REQUEST)
 
@@ -46,7 +47,7 @@ class Lane:
 
     back: "Lane"
 
-    def __init__(self, direction: Direction, source: Pipe, sink: Pipe, changes: Conditions) -> None:
+    def __init__(self, direction: Direction, source: Pipe, sink: Pipe, changes: Changes) -> None:
         self.direction = direction
         self.source, self.sink = source, sink
         self.exchanges: dict[Exchange, None] = {}
@@ -87,7 +88,7 @@ class Lane:
         if self.holder:
             with anyio.move_on_after(PATIENCE):
                 await until(lambda: not self.holder or self._urgent or self.draining)
-            await self._changes.briefly_until(lambda: not self.holder)
+            await briefly_until(self._changes, lambda: not self.holder)
             self.holder = None
         frame = self._queue.popleft()
         self._count(frame, -1)

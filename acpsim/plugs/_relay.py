@@ -19,7 +19,7 @@ from acpsim.plugs._lane import Lane
 from acpsim.plugs._router import Router
 from acpsim.plugs._stack import Deliver
 from acpsim.plugs._types import Direction, Message, PauseInfo
-from acpsim.plugs._waiting import PATIENCE, Conditions
+from acpsim.plugs._waiting import PATIENCE, briefly_until
 
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream, ConnectionError)
 
@@ -78,7 +78,7 @@ class Relay:
         self.plug_error: BaseException | None = None
         self.agent_error: BaseException | None = None
         self._agent, self._child = agent, self.process.child
-        self._changes = self._child.changes = Conditions(current_loop())
+        self._changes = self._child.changes
         self._to_agent = Lane("to_agent", self._child.stdin, Pipe(), self._changes)
         self._to_client = Lane("to_client", Pipe(), self._child.stdout, self._changes)
         self._to_agent.back, self._to_client.back = self._to_client, self._to_agent
@@ -137,7 +137,7 @@ class Relay:
             return all(exchange.forwarded for exchange in lane.exchanges)
 
         await self._changes.until(lambda: all_forwarded() or self._client_has_left())
-        await self._changes.briefly_until(all_forwarded)
+        await briefly_until(self._changes, all_forwarded)
         lane.sink.writer_closed = True
         self._changes.announce()
 
@@ -145,12 +145,13 @@ class Relay:
         lane, until = self._to_client, self._changes.until
         await self._router.serve(lane, tasks)
         # The end of stdout comes a moment before the exit code.
-        await self._changes.briefly_until(lambda: self._exited)
+        await briefly_until(self._changes, lambda: self._exited)
         lane.back.give_up()
         # Handlers that hold the agent's answer get their time; those that still wait, a moment.
         await until(lambda: not any(exchange.forwarded for exchange in lane.back.exchanges))
-        await self._changes.briefly_until(
-            lambda: not lane.back.exchanges and all(e.forwarded for e in lane.exchanges)
+        await briefly_until(
+            self._changes,
+            lambda: not lane.back.exchanges and all(e.forwarded for e in lane.exchanges),
         )
         self._delivered = True
         if not self._exited:

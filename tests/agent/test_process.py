@@ -71,6 +71,11 @@ async def test_a_signal_ends_it_even_while_blocked(wire, number):
     assert await wire.process.wait() == -number
 
 
+async def test_a_signal_ends_it_while_idle(wire):
+    wire.process.terminate()
+    assert await wire.process.wait() == -signal.SIGTERM
+
+
 async def test_closing_ends_an_endless_stream(wire):
     await wire.begin("endless")
     await wire.read()

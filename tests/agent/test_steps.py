@@ -241,6 +241,16 @@ async def test_any_script_stops_on_a_cancel_and_leaves_no_task(endless):
     assert len(anyio.get_running_tasks()) == tasks
 
 
+async def test_a_caller_can_give_up_on_an_endless_stream():
+    agent = fake_agent(script={"go": repeat(None, "x")})
+    async with fake_client(await agent.spawn(SPEC)) as client:
+        session = await client.new_session("/project")
+        with anyio.move_on_after(0.01) as patience:
+            await session.prompt("go")
+        assert patience.cancelled_caught
+        assert (await session.prompt("next")).text == "next"
+
+
 async def test_crash_comes_after_what_was_said_even_past_the_pipes_size():
     wire = await begin("x" * 200_000, crash(7), "unsaid")
     assert said([await wire.read()]) == ["x" * 200_000]
