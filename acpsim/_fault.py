@@ -46,6 +46,14 @@ class Wire(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
 
 
 HEALTHY = Wire()
+_HEALTHY_VALUES = msgspec.structs.astuple(HEALTHY)
+
+
+class _Checked(msgspec.Struct):
+    legality: Legality
+    outcome: Outcome
+    needs: list[str]
+    wire: Wire
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -55,7 +63,7 @@ class Fault(msgspec.Struct, frozen=True):
     names the client's capabilities without which the fault stays off, and `rule` the judge's rule
     that it breaks. `conflicts` names faults that would undo it. `spawns` counts from 1; None means
     every spawn. A fault has fired once one of its settings took effect or, if it has none, once one
-    of its hooks began.
+    of its hooks began. `code` is the Python that makes it, for reports to show.
     """
 
     name: str
@@ -73,10 +81,9 @@ class Fault(msgspec.Struct, frozen=True):
 
     def __post_init__(self) -> None:
         try:
-            msgspec.convert(self.legality, Legality)
-            msgspec.convert(self.outcome, Outcome)
-            msgspec.convert(self.needs, list[str])
-            msgspec.convert(changed_settings(self.wire), Wire)
+            wire = msgspec.structs.asdict(self.wire)
+            parts = {"legality": self.legality, "outcome": self.outcome, "needs": self.needs}
+            msgspec.convert({**parts, "wire": wire}, _Checked)
         except msgspec.ValidationError as error:
             raise InputError(f"fault {self.name!r}: {error}") from None
         spawns = self.spawns
@@ -102,5 +109,7 @@ class Fault(msgspec.Struct, frozen=True):
 def changed_settings(wire: Wire) -> dict[str, Any]:
     if wire is HEALTHY:
         return {}
-    settings = msgspec.structs.asdict(wire)
-    return {name: value for name, value in settings.items() if value != getattr(HEALTHY, name)}
+    settings = zip(
+        Wire.__struct_fields__, msgspec.structs.astuple(wire), _HEALTHY_VALUES, strict=True
+    )
+    return {name: value for name, value, healthy in settings if value != healthy}

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextvars
 import sys
 import threading
+import time
 import types
 from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
@@ -106,7 +107,8 @@ class AsyncioLoop(AsyncLoop):
         self._asyncio = sys.modules["asyncio"]
         self._loop = loop
         self._tasks: set[asyncio.Task[None]] = set()
-        self.now = loop.time
+        is_plain = type(loop).time is self._asyncio.BaseEventLoop.time and "time" not in vars(loop)
+        self.now = time.monotonic if is_plain else loop.time  # a frame less for each event
         self.checkpoint = _let_asyncio_run
 
     def is_current(self) -> bool:
@@ -169,14 +171,13 @@ class Changes:
     """Lets tasks and threads wait for a condition that any thread may bring about."""
 
     def __init__(self) -> None:
-        self._waiters: dict[Callable[[], object], Callable[[], object]] = {}
+        self.waiters: dict[Callable[[], object], Callable[[], object]] = {}
 
     def announce(self) -> None:
         """Wake the waiters whose condition now holds."""
-        if self._waiters:
-            for wake, condition in self._waiters.copy().items():
-                if condition():
-                    wake()
+        for wake, condition in self.waiters.copy().items():
+            if condition():
+                wake()
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait until `condition()` is true. No checkpoint if it is already."""
@@ -187,12 +188,12 @@ class Changes:
             await anyio.lowlevel.checkpoint_if_cancelled()
             event = anyio.Event()
             wake = partial(current_loop().call, event.set)
-            self._waiters[wake] = condition
+            self.waiters[wake] = condition
             try:
                 if not condition():  # another thread may have been quicker than our listening
                     await event.wait()
             finally:
-                del self._waiters[wake]
+                del self.waiters[wake]
 
     def until_sync(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
         """Block until `condition()` is true. Returns False if `timeout` seconds pass first."""
@@ -202,9 +203,9 @@ class Changes:
             with changed:
                 changed.notify()
 
-        self._waiters[wake] = condition
+        self.waiters[wake] = condition
         try:
             with changed:
                 return bool(changed.wait_for(condition, timeout))
         finally:
-            del self._waiters[wake]
+            del self.waiters[wake]

@@ -77,19 +77,23 @@ Steps: TypeAlias = "Step | str | Sequence[Steps]"
 
 
 class Session(Protocol):
-    """The session that a turn belongs to. `config` maps each option's id to its current value."""
+    """The session that a turn belongs to."""
 
     @property
-    def id(self) -> str: ...
+    def id(self) -> str:
+        """The session's id."""
 
     @property
-    def cwd(self) -> str: ...
+    def cwd(self) -> str:
+        """Its working directory."""
 
     @property
-    def mode(self) -> str | None: ...
+    def mode(self) -> str | None:
+        """Its mode, or None if the agent offers none."""
 
     @property
-    def config(self) -> Mapping[str, Any]: ...
+    def config(self) -> Mapping[str, Any]:
+        """Each config option's current value, by id."""
 
 
 class Turn(Protocol):
@@ -116,7 +120,8 @@ class Turn(Protocol):
         """Which prompt of its session this is, from 1."""
 
     @property
-    def session(self) -> Session: ...
+    def session(self) -> Session:
+        """The session. In a hook whose call has none, reading this is an error."""
 
     async def do(self, *steps: Steps) -> Any:
         """Play steps, and give the result of the last one.

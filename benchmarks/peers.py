@@ -73,6 +73,7 @@ async def start_sdk(streaming=False):
     serving = asyncio.create_task(acp.run_agent(EchoAgent(), writer, to_agent))
 
     async def send(data):
+        await asyncio.sleep(0)  # a checkpoint, as any of anyio's byte streams has
         to_agent.feed_data(data)
 
     async def close():

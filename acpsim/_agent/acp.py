@@ -1,7 +1,8 @@
 """The agent's side of ACP's methods.
 
 `admit` refuses a call that the agent would not take, before any hook plays. The function in
-`HANDLERS` then does the work: it gives the result, or a generator that will.
+`HANDLERS` then does the work: it gives the result, or a generator that will. A prompt has no
+such function, as its script answers it.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,6 @@ from typing import Any
 from acpsim._agent import offers
 from acpsim._agent.context import Context, chunk, text_block
 from acpsim._agent.link import Link
-from acpsim._agent.prompts import answer_prompt
 from acpsim._agent.scheduler import Work
 from acpsim._agent.store import Session, history_lines, update_line
 from acpsim._agent.turns import cancel_turns
@@ -246,6 +246,5 @@ HANDLERS: dict[str, Callable[[Context], Any]] = {
     "session/delete": _delete,
     "session/set_mode": _set_mode,
     "session/set_config_option": _set_config_option,
-    "session/prompt": answer_prompt,
     "session/cancel": lambda context: cancel_turns(context.link, context.params["sessionId"]),
 }

@@ -102,8 +102,9 @@ class Scope(msgspec.Struct):
         line = update_line(session.id, update)
         if self.remembers:
             link.remember(session, update, line)
-        link.output.send(line)
-        return link.output.drained
+        output = link.output
+        output.send(line)
+        return output.drained
 
     def flushed(self) -> Work[None]:
         if drained := self.context.link.output.drained:

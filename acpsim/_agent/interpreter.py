@@ -1,6 +1,6 @@
 """Plays steps. Each step is the function of the same name, here or among the client calls."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any
 
@@ -34,12 +34,21 @@ def play(scope: Scope, steps: Iterable[Step]) -> Work[Any]:
     return result
 
 
-def say(scope: Scope, text: str, chunk_size: int | None, delay: float) -> Work[None]:
-    return _stream(scope, "agent_message_chunk", scope.fill(text), chunk_size, delay)
+def say(
+    scope: Scope, text: str, chunk_size: int | None, delay: float, kind: str = "agent_message_chunk"
+) -> Work[None]:
+    text = scope.fill(text)
+    for part in _pieces(text, chunk_size) if chunk_size and text else (text,):
+        if delay:
+            yield from sleep(scope, delay)
+        if drained := scope.update(
+            {"sessionUpdate": kind, "content": {"type": "text", "text": part}}
+        ):
+            yield drained
 
 
 def think(scope: Scope, text: str, chunk_size: int | None, delay: float) -> Work[None]:
-    return _stream(scope, "agent_thought_chunk", scope.fill(text), chunk_size, delay)
+    return say(scope, text, chunk_size, delay, "agent_thought_chunk")
 
 
 def plan(scope: Scope, entries: list[Json]) -> Work[None]:
@@ -193,16 +202,8 @@ def pause_stdin(scope: Scope, seconds: float) -> Work[None]:
     yield from ()
 
 
-def _stream(scope: Scope, kind: str, text: str, size: int | None, delay: float) -> Work[None]:
-    for part in (
-        (text[n : n + size] for n in range(0, len(text), size)) if size and text else [text]
-    ):
-        if delay:
-            yield from sleep(scope, delay)
-        if drained := scope.update(
-            {"sessionUpdate": kind, "content": {"type": "text", "text": part}}
-        ):
-            yield drained
+def _pieces(text: str, size: int) -> Iterator[str]:
+    return (text[start : start + size] for start in range(0, len(text), size))
 
 
 def _text_content(text: str) -> Json:

@@ -6,7 +6,7 @@ import msgspec
 
 from acpsim._agent.mischief import Mischief
 from acpsim._agent.scheduler import Scheduler, Signal, Work, forever
-from acpsim._agent.shaping import Shaper
+from acpsim._agent.shaping import shaper_for
 from acpsim._fault import HEALTHY, Moment
 from acpsim._host.child import SIGPIPE, Child
 from acpsim._host.pipe import CAPACITY, Pipe
@@ -33,7 +33,11 @@ class Output:
         self._scheduler = scheduler
         self._mischief = mischief
         self._wire = mischief.wire
-        self._shaper = None if self._wire is HEALTHY else Shaper(mischief)
+        self._shaper = None if self._wire is HEALTHY else shaper_for(mischief)
+        self.watched = self._wire.exit_point is not None
+        self._stdout = child.stdout
+        # Whether writing a message takes more than adding it to the pipe.
+        self._careful = self._shaper is not None or self._wire.line_end != b"\n"
         self._backlog: deque[_Frame] = deque()
         self.room: dict[Pipe, Signal] = {}
         self._splitter = LineSplitter()
@@ -47,18 +51,27 @@ class Output:
 
     def send(self, line: bytes) -> None:
         """Write one message."""
-        pipe = self._child.stdout
-        if self.drained or self._shaper or self._splitter.unfinished:
-            self._send_with_care(line)
-        elif len(pipe.buffer) + len(line) >= CAPACITY or pipe.reader_closed or pipe.writer_closed:
-            self.write(line + b"\n")
+        watched, pipe = self.watched, self._stdout
+        if watched and (self.reached("before") or self.reached("inside", line[: len(line) // 2])):
+            return
+        buffer = pipe.buffer
+        if (
+            self.drained
+            or self._careful
+            or pipe.reader_closed
+            or len(buffer) + len(line) >= CAPACITY
+        ):
+            self._mischief.took_effect("line_end")
+            self.write(line + self._wire.line_end)
         else:
             self._log.add("agent", "line", line)
-            pipe.buffer += line + b"\n"
+            buffer += line + b"\n"
+        if watched:
+            self.reached("after")
 
     def write(self, data: bytes) -> None:
         """Write any bytes. The transcript gets the lines that a reader would make of them."""
-        if not data or self.exit_code is not None or self._child.stdout.writer_closed:
+        if not data or self.exit_code is not None or self._stdout.writer_closed:
             return
         frame, start = _Frame(data, []), 0
         while start < len(data):
@@ -66,6 +79,7 @@ class Output:
             for line in self._splitter.feed(data[start:end]):
                 frame.lines.append((self._log.add("agent", "line", line), end - 1))
             start = end
+        self._careful |= bool(self._splitter.unfinished)
         self._backlog.append(frame)
         if not self.drained:
             self.drained = Signal()
@@ -86,10 +100,10 @@ class Output:
     def close_stdout(self) -> Work[None]:
         while self.drained:
             yield self.drained
-        if not self._child.stdout.writer_closed:
+        if not self._stdout.writer_closed:
             self._log_unfinished(whole=True)
             self._log.add("agent", "eof")
-            self._child.stdout.writer_closed = True
+            self._stdout.writer_closed = self._careful = True
 
     def exit_when_flushed(self, code: int) -> None:
         """Take no more output, and end the process once the backlog has gone into the pipe."""
@@ -102,7 +116,7 @@ class Output:
         """Count a message in either direction, and exit if a fault says so at this moment."""
         point = self._wire.exit_point
         self._messages += moment == "before"
-        if point is None or point[:2] != (moment, self._messages):
+        if point is None or point[1] != self._messages or point[0] != moment:
             return False
         self._mischief.took_effect("exit_point")
         self.write(last_bytes)
@@ -130,19 +144,8 @@ class Output:
         for line in self._splitter.finish():
             self._log.add("agent", "line" if whole else "cut", line)
 
-    def _send_with_care(self, line: bytes) -> None:
-        wire = self._wire
-        if self.exit_code is not None or self.reached("before"):
-            return
-        if wire.exit_point and self.reached("inside", line[: len(line) // 2]):
-            return
-        if wire.line_end != b"\n":
-            self._mischief.took_effect("line_end")
-        self.write(line + wire.line_end)
-        self.reached("after")
-
     def _drain(self, drained: Signal) -> Work[None]:
-        pipe = self._child.stdout
+        pipe = self._stdout
         while self._backlog:
             frame = self._backlog[0]
             pause, splits = self._shaper.shape(frame.data) if self._shaper else (0, [])
@@ -160,7 +163,7 @@ class Output:
             drained.set()
 
     def _write_up_to(self, frame: _Frame, end: int) -> Work[None]:
-        child, pipe = self._child, self._child.stdout
+        child, pipe = self._child, self._stdout
         while not pipe.reader_closed:
             frame.written += pipe.write(memoryview(frame.data)[frame.written : end])
             if frame.written == end:

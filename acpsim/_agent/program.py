@@ -36,7 +36,6 @@ class AgentProgram:
         self._link.peer.on_call = partial(serve, self._link, self._replay)
         self._splitter = LineSplitter()
         self._lines: deque[bytes] = deque()
-        self._watched = self._link.mischief.wire.exit_point is not None
         self._started = self._out_of_patience = False
         shared.live[child] = self._link
 
@@ -81,16 +80,23 @@ class AgentProgram:
 
     def _start(self) -> None:
         self._started = True
-        if self._watched:
+        if self._link.output.watched:
             self._link.output.reached("start")
         if self._replay:
             self._link.scheduler.start(self._replay.direct())
 
     def _read(self) -> None:
         link, stdin, lines = self._link, self._child.stdin, self._lines
-        while not link.input_pauses and link.output.exit_code is None:
+        output = link.output
+        while not link.input_pauses and output.exit_code is None:
             if lines:
-                self._take(lines.popleft())
+                line = lines.popleft()
+                if output.watched and (output.reached("before") or output.reached("inside")):
+                    break
+                self._log.add("client", "line", line)
+                if output.watched and output.reached("after"):
+                    break
+                link.peer.receive(line)
                 # Steps run between lines, so that the client's writes may be merged or not.
                 if link.scheduler.ready:
                     link.scheduler.run()
@@ -105,17 +111,8 @@ class AgentProgram:
                 self._log.add("client", "eof")
                 if not self._is_finished():
                     link.scheduler.start(self._linger())
-        self._shared.changes.announce()
-
-    def _take(self, line: bytes) -> None:
-        link = self._link
-        watched = self._watched
-        if watched and (link.output.reached("before") or link.output.reached("inside")):
-            return
-        self._log.add("client", "line", line)
-        if watched and link.output.reached("after"):
-            return
-        link.peer.receive(line)
+        if self._shared.changes.waiters:
+            self._shared.changes.announce()
 
     def _linger(self) -> Work[None]:
         mischief = self._link.mischief

@@ -3,9 +3,8 @@
 from typing import Any
 
 from acpsim._agent.client_calls import PERMISSION
-from acpsim._agent.context import Context, Scope
-from acpsim._agent.functions import LiveTurn, play_answer
-from acpsim._agent.scheduler import Work
+from acpsim._agent.context import Context
+from acpsim._agent.functions import LiveTurn
 from acpsim._agent.script import Answer
 from acpsim._errors import Mismatch, shorten
 from acpsim._match import explain_miss, match
@@ -42,18 +41,16 @@ def begin_turn(context: Context, blocks: list[Json]) -> None:
     """Read the prompt, count it, and add it to the conversation."""
     link, session = context.link, context.known_session
     context.blocks = blocks
-    context.text = "\n".join([block["text"] for block in blocks if block["type"] == "text"])
+    if len(blocks) == 1 and blocks[0]["type"] == "text":
+        context.text = blocks[0]["text"]
+    else:
+        context.text = "\n".join([block["text"] for block in blocks if block["type"] == "text"])
     if session:
         link.shared.store.add_turn(session, blocks if link.options.load_session else [])
         context.number = session.turns
 
 
-def answer_prompt(context: Context) -> Work[Json]:
-    yield from play_answer(Scope(context), _choose(context))
-    return {"stopReason": "end_turn"}
-
-
-def _choose(context: Context) -> Answer:
+def choose_answer(context: Context) -> Answer:
     shared, text = context.link.shared, context.text.strip()
     for index, rule in enumerate(shared.script):
         if found := match(rule.matcher, text):

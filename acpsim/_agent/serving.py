@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from acpsim._agent import acp, offers, turns
 from acpsim._agent.context import Answered, Context, Scope
-from acpsim._agent.functions import call_user_method
+from acpsim._agent.functions import call_user_method, play_answer
 from acpsim._agent.hooks import DueHooks
 from acpsim._agent.link import Link
-from acpsim._agent.prompts import begin_turn
+from acpsim._agent.prompts import begin_turn, choose_answer
 from acpsim._agent.scheduler import Cancelled, Work
 from acpsim._errors import METHOD_NOT_FOUND, REQUEST_CANCELLED, RpcError, shorten
 from acpsim._protocol.capabilities import OPENS_SESSION
@@ -23,11 +23,17 @@ from acpsim._rpc.peer import Call
 if TYPE_CHECKING:
     from acpsim._agent.replay import Replay
 
+_SERVED = {*acp.HANDLERS, "session/prompt"}
+_END_TURN = {"stopReason": "end_turn"}
+
 
 def serve(link: Link, replay: Replay | None, call: Call) -> None:
     context = Context(link, call, call.params)
     if (fiber := link.scheduler.start(_serve(context, replay))) and call.open:
         context.fiber = fiber
+        is_turn = call.method == "session/prompt" and not replay
+        if is_turn and context.known_session and context.queued_for is None:
+            turns.join_queue(context, context.known_session.id)
         cancelled = RpcError(REQUEST_CANCELLED, "Request cancelled")
         call.on_cancel = call.on_cancel or partial(turns.cancel, context, cancelled)
 
@@ -36,20 +42,24 @@ def _serve(context: Context, replay: Replay | None) -> Work[None]:
     link, call = context.link, context.call
     shared, method = link.shared, call.method
     hooks = claim = None
+    answer: Any
     try:
         claim = replay.claim(context) if replay else None
-        supplied = claim or method in shared.methods or method not in acp.HANDLERS
+        supplied = claim or method in shared.methods or method not in _SERVED
         params = _admit_supplied(context, bool(claim)) if supplied else acp.admit(context)
         if method == "session/prompt":
-            if not claim and (busy := turns.join_queue(context)):
-                yield busy
+            if link.turns and (session := context.known_session) and session.id in link.turns:
+                yield turns.join_queue(context, session.id)
             begin_turn(context, params.get("prompt", []))
         elif method == "initialize":
             link.capabilities = params.get("clientCapabilities") or {}
         if shared.hooks or link.mischief.faults:
             hooks = DueHooks(context)
             yield from hooks.play("before")
-        if not supplied:
+        if not supplied and method == "session/prompt":
+            yield from play_answer(Scope(context), choose_answer(context))
+            answer = _END_TURN
+        elif not supplied:
             if type(answer := acp.HANDLERS[method](context)) is GeneratorType:
                 answer = yield from answer
         elif claim:

@@ -36,6 +36,12 @@ class Shaper:
         return pause, sorted(splits - {0, len(data)})
 
 
+def shaper_for(mischief: Mischief) -> Shaper | None:
+    wire = mischief.wire
+    seeded = wire.split_seed is not None or wire.delay_seed is not None
+    return Shaper(mischief) if seeded or wire.piece_size or wire.split_characters else None
+
+
 def _draws(seed: int | None) -> Callable[[], float] | None:
     if seed is None:
         return None

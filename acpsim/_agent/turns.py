@@ -9,15 +9,10 @@ from acpsim._agent.scheduler import Signal, Work, forever
 CANCELLED = {"stopReason": "cancelled"}
 
 
-def join_queue(context: Context) -> Signal | None:
-    """Returns what to wait on if the session is busy."""
-    if session := context.known_session:
-        context.queued_for = session.id
-        if queue := context.link.turns.get(session.id):
-            queue.append(context)
-            context.may_begin = Signal()
-        else:
-            context.link.turns[session.id] = [context]
+def join_queue(context: Context, session_id: str) -> Signal:
+    """Only a prompt that does not end at once needs a place. The signal says it is its turn."""
+    context.link.turns.setdefault(session_id, []).append(context)
+    context.queued_for, context.may_begin = session_id, Signal()
     return context.may_begin
 
 

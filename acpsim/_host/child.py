@@ -27,7 +27,8 @@ class Program(Protocol):
 class Child:
     """Joins a program to its driver, which calls `run` whenever it has moved bytes.
 
-    Hold `lock` to touch the pipes. `wake`, `exit` and `signal` work from any thread.
+    Off the loop's thread, hold `lock` to touch the pipes. `wake`, `exit` and `signal` work from
+    any thread.
     """
 
     def __init__(self, loop: Loop, program: Callable[["Child"], Program]) -> None:
@@ -55,7 +56,8 @@ class Child:
                 self._running = False
             if deadline != self._deadline and self.returncode is None:
                 self._set_timer(deadline)
-        self.changes.announce()
+        if self.changes.waiters:
+            self.changes.announce()
 
     def wake(self) -> None:
         self.loop.call(self.run)

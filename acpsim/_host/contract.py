@@ -120,39 +120,47 @@ class FileSystem(Protocol):
     Text is UTF-8, and its line ends are kept as they are.
     """
 
-    async def read_text(self, path: StrPath) -> str: ...
+    async def read_text(self, path: StrPath) -> str:
+        """A file's text."""
 
-    async def read_bytes(self, path: StrPath) -> bytes: ...
+    async def read_bytes(self, path: StrPath) -> bytes:
+        """A file's bytes."""
 
-    async def write_text(self, path: StrPath, text: str) -> None: ...
+    async def write_text(self, path: StrPath, text: str) -> None:
+        """Create or replace a file. Its folder must exist."""
 
-    async def write_bytes(self, path: StrPath, data: bytes) -> None: ...
+    async def write_bytes(self, path: StrPath, data: bytes) -> None:
+        """As `write_text`, with bytes."""
 
-    async def mkdir(
-        self, path: StrPath, *, parents: bool = False, exist_ok: bool = False
-    ) -> None: ...
+    async def mkdir(self, path: StrPath, *, parents: bool = False, exist_ok: bool = False) -> None:
+        """Make a folder, as `Path.mkdir` does."""
 
     async def list(self, path: StrPath) -> list[str]:
         """The names in a folder, sorted."""
 
-    async def stat(self, path: StrPath) -> FileStat: ...
+    async def stat(self, path: StrPath) -> FileStat:
+        """What is at a path."""
 
-    async def exists(self, path: StrPath) -> bool: ...
+    async def exists(self, path: StrPath) -> bool:
+        """Whether a file or a folder is at a path."""
 
     async def remove(self, path: StrPath, *, recursive: bool = False) -> None:
         """Remove a file or an empty folder; with `recursive`, any folder."""
 
-    async def rename(self, source: StrPath, target: StrPath) -> None: ...
+    async def rename(self, source: StrPath, target: StrPath) -> None:
+        """Move a file or a folder, as `os.rename` does on Unix."""
 
 
 class Host(Protocol):
     """A machine that agents run on."""
 
     @property
-    def info(self) -> HostInfo: ...
+    def info(self) -> HostInfo:
+        """What the host says of itself."""
 
     @property
-    def fs(self) -> FileSystem: ...
+    def fs(self) -> FileSystem:
+        """The host's files."""
 
     async def exec(
         self,

@@ -43,5 +43,5 @@ class Pipe:
                 splits.popleft()
                 self.at_split = True
         data = bytes(buffer if len(buffer) <= limit else buffer[:limit])
-        del buffer[:limit]
+        del buffer[: len(data)]
         return data

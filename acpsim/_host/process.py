@@ -40,10 +40,9 @@ class InputStream(ByteSendStream):
         self._sending = True
         try:
             await self._loop.checkpoint()
-            with child.lock:
-                if pipe.writer_closed or pipe.reader_closed:
-                    self._check_open()
-                pipe.buffer += item
+            if pipe.writer_closed or pipe.reader_closed:
+                self._check_open()
+            pipe.buffer += item  # needs no lock: only the loop's thread moves bytes
             child.run()
             if len(pipe.buffer) > CAPACITY:
                 await child.changes.until(
@@ -99,9 +98,8 @@ class OutputStream(ByteReceiveStream):
             self._receiving = False
         if pipe.reader_closed:
             raise anyio.ClosedResourceError
-        with child.lock:
-            was_full = len(pipe.buffer) >= CAPACITY
-            data = pipe.read(max_bytes)
+        was_full = len(pipe.buffer) >= CAPACITY
+        data = pipe.read(max_bytes)
         if was_full:
             child.run()
         if data:

@@ -9,10 +9,10 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import Any, NoReturn
 
 from acpsim._host.child import Child
@@ -34,14 +34,18 @@ class StdioLoop(Loop):
     def __init__(self) -> None:
         super().__init__()
         self.now = time.monotonic
-        self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()  # safe in a signal handler
+        # No SimpleQueue: before Python 3.13, its `get` can outwait a short timeout for ever.
+        self._calls: deque[Callable[[], object]] = deque()
+        self._asleep = threading.Lock()
         self._timers: dict[Callable[[], None], float] = {}
         self._async_loop: AsyncLoop | None = None
         self._writers = 2
         self._killed_by: int | None = None
 
     def call_soon(self, callback: Callable[[], object]) -> None:
-        self._calls.put(callback)
+        self._calls.append(callback)
+        with suppress(RuntimeError):  # it is awake already
+            self._asleep.release()
 
     def call_at(self, when: float, callback: Callable[[], None]) -> Cancel:
         self._timers[callback] = when
@@ -81,8 +85,10 @@ class StdioLoop(Loop):
     def _run_once(self) -> None:
         timer = min(self._timers.copy().items(), key=lambda item: item[1], default=None)
         wait = min(max(0, timer[1] - self.now()), _SIGNAL_LATENCY) if timer else _SIGNAL_LATENCY
-        with suppress(Empty):
-            self._calls.get(timeout=wait)()
+        if self._calls:
+            self._calls.popleft()()
+        else:
+            self._asleep.acquire(timeout=wait)
         if timer and self._timers.get(timer[0], float("inf")) <= self.now():
             self._timers.pop(timer[0], None)
             timer[0]()
@@ -133,6 +139,8 @@ def _in_thread(function: Callable[..., object], *args: object) -> None:
 
 def _start_async_loop() -> AsyncLoop:
     """An asyncio loop in a thread of its own, for users' async functions."""
+    from queue import SimpleQueue
+
     import anyio
 
     made: SimpleQueue[AsyncLoop] = SimpleQueue()

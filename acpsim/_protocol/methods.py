@@ -1,6 +1,6 @@
 """ACP v1's methods, and what a forgiving receiver makes of their params and results."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, Literal, cast
 
@@ -74,8 +74,12 @@ def accept_params(method: str, params: Any) -> Json:
     They are the same object if all is well, and otherwise a copy without what is forgiven. None
     counts as {}. The params of a method outside the protocol are not checked.
     """
-    known = METHODS.get(method)
-    return _accept(known.params if known else None, params, "params")
+    try:
+        msgspec.convert(params, _params_shape(method), dec_hook=_choose)
+    except (msgspec.ValidationError, UnicodeEncodeError):
+        return _accept(METHODS[method].params if method in METHODS else None, params, "params")
+    spotless: Json = params
+    return spotless
 
 
 def accept_result(method: str, result: Any) -> Json:
@@ -97,6 +101,11 @@ def is_spotless(value: Any, shape: Any) -> bool:
     except (msgspec.ValidationError, UnicodeEncodeError):  # the latter for a lone surrogate
         return False
     return True
+
+
+@lru_cache(maxsize=64)
+def _params_shape(method: str) -> Any:
+    return load_shape(METHODS[method].params) if method in METHODS else dict
 
 
 def _choose(choice: Any, value: Any) -> Any:

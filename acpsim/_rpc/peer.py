@@ -6,6 +6,8 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any, TypeAlias
 
+import msgspec
+
 from acpsim._errors import RpcError
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import (
@@ -23,37 +25,31 @@ CANCEL_REQUEST = "$/cancel_request"
 OnAnswer: TypeAlias = Callable[[Any, RpcError | None], None]
 
 
-class Call:
+class Call(msgspec.Struct, eq=False):
     """A request or a notification from the other side.
 
     A request is answered once: later answers, and any answer to a notification, are dropped.
     Set `on_cancel` to hear of a `$/cancel_request`; the request is still owed its answer.
     """
 
-    __slots__ = ("_peer", "id", "is_request", "method", "on_cancel", "open", "params")
+    peer: Peer
+    method: str
+    params: Any
+    id: RequestId
+    is_request: bool
+    open: bool
+    on_cancel: Callable[[], None] | None = None
 
-    def __init__(self, peer: Peer, message: Json) -> None:
-        self._peer = peer
-        self.method: str = message["method"]
-        self.params: Any = message.get("params")
-        self.id: RequestId = message.get("id")
-        self.is_request = self.open = "id" in message
-        self.on_cancel: Callable[[], None] | None = None
-
-    def answer(self, result: Any) -> None:
-        self._close({"jsonrpc": "2.0", "id": self.id, "result": result})
+    def answer(self, value: Any, key: str = "result") -> None:
+        if self.open:
+            line, peer = encode({"jsonrpc": "2.0", "id": self.id, key: value}), self.peer
+            self.open, self.on_cancel = False, None
+            if peer.incoming.get(self.id) is self:
+                del peer.incoming[self.id]
+            peer.write(line)
 
     def fail(self, error: RpcError) -> None:
-        self._close({"jsonrpc": "2.0", "id": self.id, "error": error_to_json(error)})
-
-    def _close(self, response: Json) -> None:
-        if self.open:
-            line = encode(response)
-            self.open = False
-            self.on_cancel = None
-            if self._peer.incoming.get(self.id) is self:
-                del self._peer.incoming[self.id]
-            self._peer.write(line)
+        self.answer(error_to_json(error), "error")
 
 
 class Peer:
@@ -99,8 +95,11 @@ class Peer:
         elif message["method"] == CANCEL_REQUEST and "id" not in message:
             self._cancel_incoming(message.get("params"))
         else:
-            call = Call(self, message)
-            if call.is_request:
+            asks = "id" in message
+            call = Call(
+                self, message["method"], message.get("params"), message.get("id"), asks, asks
+            )
+            if asks:
                 self.incoming[call.id] = call
             if self.on_call:
                 self.on_call(call)

@@ -93,6 +93,7 @@ class Conversation:
 
     @property
     def size(self) -> Size:
+        """How many messages and bytes it has."""
         return Size(len(self.messages), sum(len(encode(message)) for message in self.messages))
 
     @classmethod

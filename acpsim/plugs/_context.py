@@ -132,6 +132,7 @@ class PlugContext:
 
     @property
     def id(self) -> str | None:
+        """The plug's id, if it has one."""
         return self._slot.id
 
     @property
@@ -141,6 +142,7 @@ class PlugContext:
 
     @property
     def inputs(self) -> Any:
+        """The inputs, converted to the plug's `inputs` type."""
         return self._slot.inputs
 
     @property
@@ -161,14 +163,17 @@ class PlugContext:
 
     @property
     def agent(self) -> AgentDraft:
+        """The draft of the spawn spec."""
         return self._place.agent
 
     @property
     def session(self) -> SessionInfo:
+        """The runner's session."""
         return self._place.session
 
     @property
     def run(self) -> RunInfo:
+        """The run that the chain belongs to."""
         return self._shared.run
 
     @property
@@ -185,6 +190,7 @@ class PlugContext:
 
     @property
     def log(self) -> Log:
+        """Has `debug`, `info`, `warn` and `error`, each taking `(message, **fields)`."""
         return Log(self._shared.logs, self._slot.name)
 
     def set_output(self, name: str, text: str) -> None:

@@ -1,0 +1,97 @@
+"""The code in the README and the docs runs, and their links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from acpsim import fake_agent, install_agent
+from acpsim.cases import load_case
+from tests.node import ACPX, needs_node
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+CONFTEST = """
+import pytest
+
+@pytest.fixture(autouse=True)
+def beside_the_pages_files(request, monkeypatch):
+    monkeypatch.chdir(request.path.parent)
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.M | re.S)
+
+
+def write_files(page, folder):
+    """A YAML block names its file in its first line."""
+    folder.mkdir(exist_ok=True)
+    files = {folder / block.split()[1]: block for block in blocks(page, "yaml")}
+    for path, block in files.items():
+        path.write_text(block)
+    return list(files)
+
+
+def test_python_blocks_pass(pytester):
+    pytester.makeconftest(CONFTEST)
+    pytester.makeini("[pytest]\nfilterwarnings = error")
+    for page in PAGES:
+        name = page.stem.replace("-", "_")
+        write_files(page, pytester.path / name)
+        for number, block in enumerate(blocks(page, "python")):
+            assert "def test_" in block, f"block {number} of {page.name} tests nothing"
+            (pytester.path / name / f"test_{name}_{number}.py").write_text(block)
+    result = pytester.runpytest_subprocess("-rs", "-p", "no:asyncio", "-p", "no:hypothesispytest")
+    outcomes = result.parseoutcomes()
+    assert list(outcomes) == ["passed"]
+    assert outcomes["passed"] >= sum(len(blocks(page, "python")) for page in PAGES)
+
+
+def test_yaml_blocks_load(tmp_path):
+    paths = [path for page in PAGES for path in write_files(page, tmp_path)]
+    assert len(paths) > 2
+    for path in paths:
+        if path.name.endswith(".acp.yaml"):
+            assert load_case(path).name
+        elif path.name != "typo.yaml":  # it shows an error, which the commands' test checks
+            assert fake_agent(script=path).received == []
+
+
+@pytest.mark.slow
+@needs_node
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "console")], ids=lambda p: p.name)
+def test_commands_work_and_print_what_is_shown(page, tmp_path):
+    write_files(page, tmp_path)
+    for name in ("tests", "examples", "pyproject.toml"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    agent = install_agent(tmp_path / "bin", "my-agent")
+    folders = [agent.parent, Path(sys.executable).parent, ACPX.parent, os.environ["PATH"]]
+    env = {**os.environ, "PATH": os.pathsep.join(map(str, folders)), "HOME": str(tmp_path)}
+    for entry in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.M)[1:]:
+        command, _, shown = entry.partition("\n")
+        done = subprocess.run(
+            command, shell=True, cwd=tmp_path, env=env, input="", capture_output=True, text=True
+        )
+        if shown:
+            assert done.stdout + done.stderr == shown, command
+        else:
+            assert done.returncode == 0, (command, done.stdout, done.stderr)
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            assert not anchor or anchor in anchors(target), (page.name, path, anchor)
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
