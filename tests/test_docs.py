@@ -46,7 +46,9 @@ def test_python_blocks_pass(pytester):
         for number, block in enumerate(blocks(page, "python")):
             assert "def test_" in block, f"block {number} of {page.name} tests nothing"
             (pytester.path / name / f"test_{name}_{number}.py").write_text(block)
-    result = pytester.runpytest_subprocess("-rs", "-p", "no:asyncio", "-p", "no:hypothesispytest")
+    result = pytester.runpytest_subprocess(
+        "--ignore-glob=*.yaml", "-p", "no:asyncio", "-p", "no:hypothesispytest"
+    )
     outcomes = result.parseoutcomes()
     assert list(outcomes) == ["passed"]
     assert outcomes["passed"] >= sum(len(blocks(page, "python")) for page in PAGES)

@@ -93,7 +93,8 @@ class Mischief:
         self.wire: Wire = HEALTHY
         self.options: dict[str, Any] = {}
         for ready in on:
-            self.wire = msgspec.structs.replace(self.wire, **ready.wire)
+            if ready.wire:  # a fault with only hooks leaves the healthy wire, and its short path
+                self.wire = msgspec.structs.replace(self.wire, **ready.wire)
             self.options |= ready.options
             if not ready.settings and not ready.hooks:
                 self.fire(ready)

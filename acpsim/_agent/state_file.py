@@ -89,11 +89,14 @@ class FileStore(Store):
         header = _json(line)
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise InputError(f"{self._path} is no state file; choose another path, or remove it")
-        if header.get("version") != VERSION:
+        version = header.get("version")
+        if type(version) is int and version > VERSION:
             raise InputError(
-                f"{self._path} is a state file of version {header.get('version')}, and this acpsim "
-                f"reads {VERSION}; upgrade acpsim"
+                f"{self._path} is a state file of version {version}, and this acpsim reads "
+                f"{VERSION}; upgrade acpsim"
             )
+        if version != VERSION:
+            raise InputError(f'{self._path}: the header\'s "version" must be the number {VERSION}')
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from acpsim._fault import Fault, Moment, Wire
 from acpsim._protocol.transcript import Transcript
@@ -12,8 +13,7 @@ from acpsim._rpc.messages import Json
 _EXIT_CODE = 1
 
 
-@dataclass(frozen=True)
-class Crash:
+class Crash(msgspec.Struct, frozen=True):
     """A moment in the life of one process. `message` counts from 1, in both directions."""
 
     spawn: int

@@ -143,6 +143,7 @@ def test_a_version_1_state_file_opens_and_can_be_added_to(tmp_path, save):
     ("content", "advice"),
     [
         ("my notes\n", "is no state file"),
+        ('{"format":"acpsim-state","version":"1"}\n', "must be the number 1"),
         ('{"format":"acpsim-state","version":2}\n', "upgrade acpsim"),
         ('{"format":"acpsim-state","version":1}\n[]\n{"count":"a"}', "state:2: "),
     ],

@@ -35,6 +35,7 @@ async def test_a_seed_gives_the_same_bytes_on_every_backend_and_python():
     assert digest.hexdigest()[:16] == "008763b5498fd1fa"
 
 
+@pytest.mark.slow
 async def test_the_command_line_draws_what_python_draws():
     real = await start_real("--chaos", 7)
     async with real.process:

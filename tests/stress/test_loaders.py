@@ -57,7 +57,7 @@ LOADERS = {
 
 @pytest.mark.parametrize("name", LOADERS)
 def test_damaged_files(name, tmp_path):
-    path, loaded = tmp_path / name.replace("plug-state-v1", "db"), 0
+    path, loaded = tmp_path / name.replace("plug-state-v1", "db.plug"), 0
     for seed in range(FILES):
         path.write_bytes(damaged((SAMPLES / name).read_bytes(), Random(seed)))
         with suppress(InputError):
