@@ -1,5 +1,6 @@
 """Running cases."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,6 @@ from acpsim._client.client import FakeClient, fake_client
 from acpsim._errors import AcpsimError, InputError, RpcError, shorten
 from acpsim._host.contract import AgentSpawnSpec, StrPath
 from acpsim._protocol.transcript import Transcript
-from acpsim._runtime import current_loop
 from acpsim.cases._activity import Activity
 from acpsim.cases._approval import Approver
 from acpsim.cases._case import Case
@@ -155,34 +155,24 @@ def _client(case: Case, workspace: Workspace) -> FakeClient:
 
 async def _converse(case: Case, client: FakeClient, cwd: str) -> str | None:
     """Send the prompts. Gives what cut that short, if anything did."""
-    limit, loop = anyio.CancelScope(), current_loop()
-
-    def expire() -> None:
-        limit.cancel()
-        with suppress(ProcessLookupError):  # an endless stream can keep a cancel from landing
-            client.process.kill()
-
-    seconds = (case.timeout + sum(prompt.delay_ms for prompt in case._prompts)) / 1000
-    stop_timer = loop.call_at(loop.now() + seconds, expire)
-    awaited, trouble = "initialize", None
+    awaited = "initialize"
     try:
-        with limit:
+        with anyio.move_on_after(case.timeout / 1000) as limit:
             async with client:
                 awaited = "session/new"
                 session = await client.new_session(cwd)
                 for number, prompt in enumerate(case._prompts, 1):
                     awaited = f"prompt {number}"
+                    limit.deadline += prompt.delay_ms / 1000
                     await anyio.sleep(prompt.delay_ms / 1000)
                     await session.prompt(prompt.text)
-                stop_timer()  # an agent that is slow to exit has still answered
+                limit.deadline = math.inf  # an agent that is slow to exit has still answered
     except RpcError as error:
         return f"the agent answered {awaited} with an error: {error}"
     except AcpsimError as error:
-        trouble = f"at {awaited}, {error}"
-    finally:
-        stop_timer()
-    if limit.cancel_called:
+        return f"at {awaited}, {error}"
+    if limit.cancelled_caught:
         stderr = client.stderr.strip()[-2000:]
         ending = f"; its stderr ends:\n{stderr}" if stderr else ""
         return f"timeout: the agent had not answered {awaited} after {case.timeout} ms{ending}"
-    return trouble
+    return None
