@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import signal
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -11,6 +10,7 @@ from itertools import count
 from acpsim._client.files import absolute
 from acpsim._client.tasks import Tasks
 from acpsim._errors import NOT_FOUND, RpcError
+from acpsim._host.commands import NOT_EXECUTABLE, signal_name
 from acpsim._host.contract import Host
 from acpsim._rpc.messages import Json
 from acpsim._runtime import Cancel
@@ -125,7 +125,7 @@ class Terminals:
                 terminal.add("stdout", result.stdout + result.stderr)
         except OSError as error:
             terminal.add("stderr", f"{error}\n")
-            code = 126
+            code = NOT_EXECUTABLE
         finally:
             terminal.status = _exit_status(code)
 
@@ -145,5 +145,4 @@ def _unusable(argv: list[str], options: Json) -> str | None:
 def _exit_status(code: int) -> Json:
     if code >= 0:
         return {"exitCode": code, "signal": None}
-    names = {number.value: number.name for number in signal.Signals} | {9: "SIGKILL"}
-    return {"exitCode": None, "signal": names.get(-code, f"SIG{-code}")}
+    return {"exitCode": None, "signal": signal_name(code) or f"SIG{-code}"}

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -60,6 +61,13 @@ def time_limit(call: ExecCall) -> Iterator[None]:
         yield
     if scope.cancelled_caught:
         raise TimeoutError(f"{shorten(shlex.join(call.argv))} was killed after {timeout} s")
+
+
+def signal_name(code: int) -> str | None:
+    """The signal that an exit code stands for, if it is one that has a name here."""
+    if code == -9:  # which a fake can die of on Windows too
+        return "SIGKILL"
+    return signal.Signals(-code).name if -code in set(signal.Signals) else None
 
 
 async def settled(value: Any) -> Any:

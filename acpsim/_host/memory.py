@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from inspect import isawaitable
 from typing import Any
 
 from anyio.lowlevel import checkpoint
@@ -72,8 +71,7 @@ class MemoryHost:
                 f"this memory host has nothing to start for {spec.command!r}; "
                 "make it with memory_host(spawn=fake_agent().spawn)"
             )
-        started = self._spawn(spec)
-        process = await started if isawaitable(started) else started
+        process: HostProcess = await settled(self._spawn(spec))
         if not hasattr(process, "stdout"):
             raise InputError(f"spawn= gave {process!r}; return a process, as agent.spawn does")
         return process

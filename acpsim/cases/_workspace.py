@@ -16,6 +16,7 @@ import anyio
 from acpsim._agent.agent import FakeAgent
 from acpsim._errors import InputError, shorten
 from acpsim._files import MIB
+from acpsim._host.commands import NOT_FOUND
 from acpsim._host.contract import (
     AgentSpawnSpec,
     ExecCall,
@@ -69,7 +70,7 @@ class Commands:
             return await local_host().exec(call.argv, cwd=options.cwd, env=options.env)
         why = explain_miss((mock.matches or mock.when or "" for mock in self._mocks), line)
         self.unmatched.append(f"exec has no answer to {shorten(line, 200)!r}, so it got 127; {why}")
-        return ExecResult(127, stderr=f"{shorten(line, 200)}: command not found\n")
+        return ExecResult(NOT_FOUND, stderr=f"{shorten(line, 200)}: command not found\n")
 
 
 @asynccontextmanager
@@ -148,9 +149,8 @@ def _read_folder(folder: str, named: Mapping[str, object]) -> dict[str, str]:
         paths += (Path(parent, name) for name in names)
     files = {}
     for path in sorted(filter(os.path.isfile, paths)):
-        files[key := path.relative_to(folder).as_posix()] = (
-            ""  # it exists, even if it is unreadable
-        )
+        key = path.relative_to(folder).as_posix()
+        files[key] = ""  # it exists, even if it is unreadable
         with suppress(OSError), path.open("rb") as file:
             files[key] = file.read(MAX_FILE).decode(errors="replace")
     return files

@@ -8,7 +8,9 @@ import anyio
 import asyncssh
 from anyio.abc import ByteReceiveStream, Process
 
+from acpsim._host.commands import signal_name
 from acpsim._host.local import kill_group
+from acpsim._host.tasks import task_group
 from acpsim._runtime import Changes, current_loop
 
 _CHUNK = 64 * 1024
@@ -72,8 +74,8 @@ class Shells:
                     self._leftovers.add(process.pid)
         if code is None:
             session.close()
-        elif code < 0 and -code in set(signal.Signals):
-            session.exit_with_signal(signal.Signals(-code).name.removeprefix("SIG"))
+        elif name := signal_name(code):
+            session.exit_with_signal(name.removeprefix("SIG"))
         else:
             session.exit(code if code >= 0 else 128 - code)
 
@@ -106,10 +108,10 @@ async def _join(session: Session, process: Process) -> int | None:
     session.signal_received = pass_signal  # type: ignore[assignment, method-assign]
     assert process.stdout and process.stderr
     code = None
-    async with anyio.create_task_group() as tasks:
+    async with task_group() as tasks:
         tasks.start_soon(feed)
         tasks.start_soon(watch)
-        async with anyio.create_task_group() as output:
+        async with task_group() as output:
             output.start_soon(forward, process.stdout, session.stdout)
             output.start_soon(forward, process.stderr, session.stderr)
         code = await process.wait()

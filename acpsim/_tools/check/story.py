@@ -2,11 +2,12 @@
 
 import json
 import re
-import signal
 from collections.abc import Collection
 from typing import Any
 
+from acpsim._client.session import chunk_text
 from acpsim._errors import printable, shorten
+from acpsim._host.commands import signal_name
 from acpsim._rpc.messages import Json
 from acpsim._tools.check.agent import REPLY
 from acpsim._tools.check.run import Run
@@ -51,7 +52,7 @@ class Story:
         code = self.run.code or 0
         if code >= 0:
             return f"exited with status {code}"
-        return f"died of {signal.Signals(-code).name if -code in set(signal.Signals) else -code}"
+        return f"died of {signal_name(code) or -code}"
 
     def last_words(self, *, of_stdout: bool = False) -> str:
         """What to append to a sentence: the end of the client's output, by default of stderr."""
@@ -99,8 +100,8 @@ class Story:
                 self.capabilities = fields.get("clientCapabilities")
             elif method == "session/prompt":
                 self.ending, self._said = None, ""
-        elif fields.get("update", {}).get("sessionUpdate") == "agent_message_chunk":
-            self._said += fields["update"]["content"]["text"] or ""
+        else:
+            self._said += chunk_text(fields.get("update", {}))
 
 
 def _bare(text: str) -> str:
