@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from binascii import b2a_base64
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -16,7 +17,6 @@ from acpsim._rpc.messages import Json
 
 FORMAT = "acpsim-transcript"
 VERSION = 1
-BOM = b"\xef\xbb\xbf"
 
 # How each line that we write begins.
 STAMP = rb'\{"at":([\d.e+-]+),"process":(\d{1,18}),"from":'
@@ -55,7 +55,7 @@ def read_record(line: bytes) -> Any:
 
 def read_header(line: bytes, name: str) -> Json | None:
     """The header, or None if the line is none. One that cannot be used raises InputError."""
-    header = read_record(line.removeprefix(BOM))
+    header = read_record(line.removeprefix(BOM_UTF8))
     if not isinstance(header, dict) or header.get("format") != FORMAT:
         return None
     version = header.get("version")

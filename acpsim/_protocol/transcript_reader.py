@@ -3,6 +3,7 @@
 import os
 import re
 from base64 import b64decode
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -13,7 +14,7 @@ from acpsim._errors import InputError
 from acpsim._files import decode_text
 from acpsim._protocol.events import Event, Observer
 from acpsim._protocol.plain_log import begins_midway, direct
-from acpsim._protocol.transcript_file import BOM, STAMP, read_header, read_record
+from acpsim._protocol.transcript_file import STAMP, read_header, read_record
 from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import Overlong
 from acpsim._rpc.messages import Json
@@ -81,7 +82,7 @@ def _read_lines(name: str) -> list[tuple[int, bytes]]:
     if b"\0" in data[:4]:
         data = decode_text(data, name).encode()
     lines = data.split(b"\n" if b"\n" in data else b"\r")
-    stripped = (line.removeprefix(BOM).strip() for line in lines)
+    stripped = (line.removeprefix(BOM_UTF8).strip() for line in lines)
     return [(number, line) for number, line in enumerate(stripped, 1) if line]
 
 

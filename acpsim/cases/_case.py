@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 from acpsim._errors import InputError
+from acpsim._protocol.types.content import StopReason
+from acpsim._protocol.types.tools import Status
 
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 Milliseconds: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
@@ -116,17 +118,12 @@ class ExpectedViolation(Struct, frozen=True, kw_only=True):
 class ExpectedCall(Struct, frozen=True, kw_only=True):
     name: str | None = None
     title: str | Text | None = None
-    status: Literal["pending", "in_progress", "completed", "failed"] | None = None
+    status: Status | None = None
     output: str | Text | None = None
 
     def __post_init__(self) -> None:
         if self.name is None and self.title is None:
             raise InputError("say which tool call this is, by its `name` (or kind) or its `title`")
-
-
-StopReason: TypeAlias = Literal[
-    "end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"
-]
 
 
 class Expected(Struct, frozen=True, kw_only=True):

@@ -20,9 +20,7 @@ _REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
 class _Session:
     def __init__(self) -> None:
         self.prompts: OrderedDict[Call, None] = OrderedDict()  # the first runs, and the rest wait
-        self.permissions: set[Call] = (
-            set()
-        )  # asked in this turn, and neither answered nor cancelled
+        self.permissions: set[Call] = set()  # of this turn, and neither answered nor cancelled
         self.cancelled_permissions: list[Call] = []
         self.parts: set[tuple[str, str]] = set()  # the tool calls and messages of this turn
         self.cancelled_parts: set[tuple[str, str]] = set()

@@ -71,5 +71,10 @@ class Prompt(InSession):
     prompt: list[Block]
 
 
+StopReason: TypeAlias = Literal[
+    "end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"
+]
+
+
 class TurnEnd(Shape):
-    stop_reason: Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+    stop_reason: StopReason
