@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from acpsim._cli.console import stdout_console
 from acpsim._errors import InputError, suggestion
 from acpsim._fault import Fault
 from acpsim._protocol.rules import RULES
@@ -87,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
         unfit = _check(checker, faults, done)
     results = [unfit] if unfit else [done[words] for words in faults if words in done]
     try:
-        console = Console(highlight=False, markup=False, emoji=False)
+        console = stdout_console()
         if unfit:
             console.print("The client fails with no fault on, so none was tried.")
             report.print_details(console, unfit)

@@ -1,7 +1,6 @@
 """`acpsim run`: run case files."""
 
 import argparse
-import io
 import os
 import re
 import signal
@@ -14,6 +13,7 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from acpsim._cli.console import stdout_console
 from acpsim._errors import InputError, printable
 from acpsim._files import write_atomically
 from acpsim._junit import Status, write_junit
@@ -32,11 +32,6 @@ _MARKS: dict[Status, tuple[str, str]] = {
 
 # A case that was skipped has no result.
 Row = tuple[Case, CaseResult | None]
-
-
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # rich would exit with 1, which says that a case failed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,9 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     cases = load_cases(args.paths)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    console = _Console(highlight=False, soft_wrap=True)
+    console = stdout_console(soft_wrap=True)
     if args.list:
         if args.json or args.junit:
             raise InputError("--list runs nothing, so there is no result for --json or --junit")

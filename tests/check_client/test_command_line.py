@@ -1,7 +1,9 @@
+import io
 import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -94,3 +96,21 @@ def test_bad_usage(words, message, capsys):
     Path("plain").touch()
     assert main(["check-client", *words.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_terminal_that_takes_only_ascii(monkeypatch):
+    shown = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(shown, "ascii"))
+    status, _ = check("", ["sh", "-c", "echo Grüße; : {agent}"])
+    assert status == 1
+    assert rb"Gr\xfc\xdfe" in shown.getvalue()
+
+
+@pytest.mark.slow
+def test_a_reader_that_has_left_is_no_failed_check():
+    flags = ["--fault", "ignore-cancel", "--json", "report.json"]
+    command = [sys.executable, "-m", "acpsim", "check-client", *flags, "--", *client()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.wait(60) == 141
+    assert json.loads(Path("report.json").read_text())["complete"]
