@@ -209,6 +209,7 @@ class FakeClient:
     def _add_update(self, session: ClientSession, update: Json) -> None:
         session.updates.append(update)
         if update.get("sessionUpdate") == "subagent_update" and (child_id := session_of(update)):
+            self._requests.parents.setdefault(child_id, session.id)
             child = self._session(child_id)  # its terminals need a folder
             cwd = update.get("cwd", child.cwd)
             child.cwd = cwd if cwd and isinstance(cwd, str) else session.cwd

@@ -30,6 +30,7 @@ class Pending:
 class Requests:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self.parents: dict[str, str] = {}  # of the subagents' sessions
         self._turns: list[Pending] = []
 
     async def ask(
@@ -78,8 +79,16 @@ class Requests:
 
     def crosses_cancel(self, call: Call) -> bool:
         """Whether `call` belongs to a turn that has been cancelled, and has not ended yet."""
+        return any(turn.cancelled and turn.turn_of in self._owners(call) for turn in self._turns)
+
+    def _owners(self, call: Call) -> set[str]:
+        """The session of `call` and, if that is a subagent's, all those above it."""
+        owners: set[str] = set()
         session_id = session_of(call.params)
-        return any(turn.cancelled and turn.turn_of == session_id for turn in self._turns)
+        while session_id is not None and session_id not in owners:  # an agent may announce a ring
+            owners.add(session_id)
+            session_id = self.parents.get(session_id)
+        return owners
 
     async def _until_answered(self, pending: Pending) -> None:
         await self.connection.until(pending.is_settled)
@@ -97,7 +106,7 @@ class Requests:
 
     def _cancel_turns(self, session_id: str) -> None:
         for call in list(self.connection.peer.incoming.values()):
-            if session_of(call.params) == session_id:
+            if session_id in self._owners(call):
                 withdraw(call)
         for turn in self._turns:
             if turn.turn_of == session_id and not turn.cancelled and not self.connection.ended:

@@ -7,7 +7,7 @@ import pytest
 
 from acpsim import InputError, RpcError, fake_agent, local_host, memory_host
 from acpsim.steps import ask, elicit, hang, notify, parallel, raw, request, run, update, write_file
-from tests.client.peers import line, opened, play
+from tests.client.peers import line, opened, play, update_line
 
 pytestmark = pytest.mark.anyio
 
@@ -106,6 +106,45 @@ async def test_a_cancel_answers_open_questions_and_those_that_cross_it():
     assert replies[0].stop_reason == "cancelled"
     answers = {m["id"]: m["result"] for m in agent.received if "result" in m}
     assert answers == {0: CANCELLED, "x": CANCELLED}
+
+
+@pytest.mark.parametrize(
+    ("cancelled", "withdrawn"),
+    [("s", {"s", "child", "grandchild"}), ("child", {"child", "grandchild"}), ("ring", {"ring"})],
+)
+async def test_a_cancel_answers_the_questions_of_subagents_too(cancelled, withdrawn):
+    askers = ["s", "child", "grandchild", "ring", "stranger"]
+    family = [("s", "child"), ("child", "grandchild"), ("ring", "link"), ("link", "ring")]
+    lines = [
+        update_line(parent, {"sessionUpdate": "subagent_update", "sessionId": child})
+        for parent, child in family
+    ]
+    lines += [question(asker) for asker in askers]
+    steps = [raw("".join(lines))]
+    agent = fake_agent(session_id="s", script={"go": steps})
+    async with opened(agent, permissions=lambda _: anyio.sleep_forever()) as (client, session):
+        await session.prompt("go")
+        await client.notify("session/cancel", {"sessionId": cancelled})
+        answers = {m["id"]: m["result"] for m in agent.received if "result" in m}
+    assert answers == dict.fromkeys(withdrawn, CANCELLED)
+
+
+async def test_a_subagents_question_that_crosses_the_cancel_is_answered_too():
+    agent = fake_agent(
+        session_id="s",
+        script={"go": [update({"sessionUpdate": "subagent_update", "sessionId": "child"}), hang()]},
+        hooks={"session/cancel": {"before": [raw(question("child"))]}},
+    )
+    async with opened(agent) as (_, session), anyio.create_task_group() as tasks:
+        tasks.start_soon(session.prompt, "go")
+        await session.wait_for("subagent_update")
+        await session.cancel()
+    assert [m["result"] for m in agent.received if "result" in m] == [CANCELLED]
+
+
+def question(session_id):
+    params = {"sessionId": session_id, "toolCall": {"toolCallId": "c"}, "options": OPTIONS}
+    return line(id=session_id, method=PERMISSION, params=params)
 
 
 async def test_a_cancel_does_not_reach_into_the_next_turn():
