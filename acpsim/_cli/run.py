@@ -54,6 +54,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="really run those of a real agent's commands that a case's `exec` does not answer",
     )
+    parser.add_argument(
+        "--auth", metavar="METHOD", help="authenticate by this method; it may start a real log-in"
+    )
     parser.set_defaults(command=[])
 
 
@@ -99,6 +102,7 @@ async def _run_all(
                     args.command or None,
                     allow_exec=args.allow_exec,
                     context_map=dict(args.context),
+                    auth=args.auth,
                 )
         rows.append(row := (case, result))
         took = f" ({result.seconds:.2f} s)" if result else ""

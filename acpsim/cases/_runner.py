@@ -41,16 +41,20 @@ async def run_case(
     *,
     allow_exec: bool = False,
     context_map: ContextMap | None = None,
+    auth: str | None = None,
 ) -> CaseResult:
     """Run a case, or a file or a dict that holds one, and judge it.
 
     `agent` is a FakeAgent, or a real agent's command as a list or an AgentSpawnSpec; by default it
     is the case's `fakeAgent`. A real agent runs in a scratch folder, which is no sandbox. With
     `allow_exec`, its commands that `exec` does not answer really run. `context_map` serves a case
-    that has no `contextMap` of its own.
+    that has no `contextMap` of its own. `auth` is the id of a method to `authenticate` by, which
+    may start a real log-in; without it, none is ever tried.
 
     Raises InputError if the case cannot be read, has no agent, or the command is not found.
     """
+    if not isinstance(auth, str | None):
+        raise InputError(f"auth={shorten(repr(auth))}: give the id of one of the agent's methods")
     case = case if isinstance(case, Case) else load_case(case)
     chosen = choose_agent(case, agent)
     began = time.perf_counter()
@@ -62,7 +66,7 @@ async def run_case(
             if isinstance(chosen, FakeAgent)
             else on_disk(case, chosen, commands)
         ) as workspace:
-            client = _client(case, workspace)
+            client = _client(case, workspace, auth)
             transcript = client.transcript
             trouble = await _converse(case, client, workspace.cwd)
         files = workspace.files
@@ -103,6 +107,7 @@ async def run_cases(
     *,
     allow_exec: bool = False,
     context_map: ContextMap | None = None,
+    auth: str | None = None,
 ) -> list[CaseResult]:
     """Run cases in turn, as `run_case` does. A folder stands for the case files below it.
 
@@ -118,7 +123,7 @@ async def run_cases(
     for case in loaded:
         choose_agent(case, agent)
     return [
-        await run_case(case, agent, allow_exec=allow_exec, context_map=context_map)
+        await run_case(case, agent, allow_exec=allow_exec, context_map=context_map, auth=auth)
         for case in loaded
     ]
 
@@ -141,12 +146,13 @@ def choose_agent(case: Case, agent: Agent | None) -> FakeAgent | AgentSpawnSpec:
         raise InputError(f"{case.path or case.id}: fakeAgent: {error}") from None
 
 
-def _client(case: Case, workspace: Workspace) -> FakeClient:
+def _client(case: Case, workspace: Workspace, auth: str | None) -> FakeClient:
     approver = Approver(case._strategy)
     client = fake_client(
         workspace.process,
         workspace.host,
         lambda request: approver.allows(activity.call_of(request)),
+        auth=auth,
         grace=_GRACE,
     )
     activity = Activity(client.transcript)
@@ -155,24 +161,28 @@ def _client(case: Case, workspace: Workspace) -> FakeClient:
 
 async def _converse(case: Case, client: FakeClient, cwd: str) -> str | None:
     """Send the prompts. Gives what cut that short, if anything did."""
-    awaited = "initialize"
+    step = None
+
+    def awaited() -> str:
+        return step or ("authenticate" if client.initialize_result else "initialize")
+
     try:
         with anyio.move_on_after(case.timeout / 1000) as limit:
             async with client:
-                awaited = "session/new"
+                step = "session/new"
                 session = await client.new_session(cwd)
                 for number, prompt in enumerate(case._prompts, 1):
-                    awaited = f"prompt {number}"
+                    step = f"prompt {number}"
                     limit.deadline += prompt.delay_ms / 1000
                     await anyio.sleep(prompt.delay_ms / 1000)
                     await session.prompt(prompt.text)
                 limit.deadline = math.inf  # an agent that is slow to exit has still answered
     except RpcError as error:
-        return f"the agent answered {awaited} with an error: {error}"
+        return f"the agent answered {awaited()} with an error: {error}"
     except AcpsimError as error:
-        return f"at {awaited}, {error}"
+        return f"at {awaited()}, {error}"
     if limit.cancelled_caught:
         stderr = client.stderr.strip()[-2000:]
         ending = f"; its stderr ends:\n{stderr}" if stderr else ""
-        return f"timeout: the agent had not answered {awaited} after {case.timeout} ms{ending}"
+        return f"timeout: the agent had not answered {awaited()} after {case.timeout} ms{ending}"
     return None

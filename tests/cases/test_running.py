@@ -48,6 +48,27 @@ async def test_an_agent_that_never_stops_talking_times_out():
 
 
 @pytest.mark.anyio
+async def test_an_agent_is_authenticated_only_when_a_method_is_named():
+    case = {"prompt": "hello", "fakeAgent": {"authMethods": ["key"], "requireAuth": True}}
+    unasked = await run_case(case)
+    assert unasked.error.startswith("the agent answered session/new with an error")
+    sent = [message["method"] for message in unasked.transcript.messages("client")]
+    assert sent == ["initialize", "session/new"]
+    [asked] = await run_cases(case, auth="key")
+    assert asked.passed
+    assert "did you mean 'key'?" in (await run_case(case, auth="keys")).error
+    with pytest.raises(InputError, match="give the id"):
+        await run_case(case, auth=True)
+
+
+@pytest.mark.anyio
+async def test_a_refused_log_in_is_named():
+    agent = {"authMethods": ["key"], "hooks": {"authenticate": {"before": {"fail": "No key"}}}}
+    result = await run_case({"prompt": "hello", "fakeAgent": agent}, auth="key")
+    assert result.error == "the agent answered authenticate with an error: No key (-32603)"
+
+
+@pytest.mark.anyio
 async def test_a_delay_is_kept_and_does_not_count_against_the_timeout():
     case = {"prompts": ["a", {"text": "b", "delayMs": 600}], "timeout": 500}
     result = await run_case(case, fake_agent())
@@ -173,6 +194,11 @@ def test_the_command_shows_progress_and_writes_reports(suite, capsys):
 def test_a_real_agent_gets_the_warning_that_there_is_no_sandbox(suite, capsys):
     assert main(["run", "real.acp.yaml", "--", *ACPSIM_AGENT, "agent.yaml"]) == 0
     assert "no sandbox" in capsys.readouterr().err
+
+
+def test_the_command_authenticates_when_told_to(suite):
+    Path("agent.yaml").write_text("{authMethods: [key], requireAuth: true}")
+    assert main(["run", "real.acp.yaml", "--auth", "key", "--", *ACPSIM_AGENT, "agent.yaml"]) == 0
 
 
 def test_listing_runs_nothing(suite, capsys):
