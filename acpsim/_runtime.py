@@ -78,8 +78,16 @@ class AsyncLoop(Loop):
                     return
                 try:
                     result = await work()
-                except (anyio.get_cancelled_exc_class(), GeneratorExit):
+                except GeneratorExit:
                     raise
+                except anyio.get_cancelled_exc_class() as stray:
+                    if is_being_cancelled():
+                        raise
+                    leak = RuntimeError(
+                        "a CancelledError escaped, though the task was not cancelled"
+                    )
+                    leak.__cause__ = stray
+                    done(None, leak)
                 except BaseException as error:  # pytest.fail raises one
                     done(None, error)
                 else:
@@ -165,6 +173,16 @@ def current_loop() -> AsyncLoop:
         with suppress(RuntimeError):
             return TrioLoop()
     raise RuntimeError("acpsim needs a running asyncio or trio event loop here")
+
+
+def is_being_cancelled() -> bool:
+    """Whether a cancellation that was caught is meant for this task.
+
+    On asyncio, awaiting a future that was cancelled raises the same exception.
+    """
+    asyncio = sys.modules.get("asyncio")
+    task = asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+    return task is None or bool(task.cancelling())
 
 
 class Changes:

@@ -1,6 +1,7 @@
 import pytest
 
 PRELUDE = """
+from unittest import mock
 import pytest
 from acpsim import AgentSpawnSpec, fake_agent, fake_client
 
@@ -73,6 +74,7 @@ async def test_swallows_the_scripts_error():
             await chat(fake_agent(strict=True), "unscripted")
     await careless()
 
+@mock.patch("os.getlogin", lambda: "")
 async def test_expects_the_scripts_error():
     with pytest.raises(AssertionError):
         await chat(fake_agent(strict=True), "unscripted")

@@ -170,16 +170,22 @@ def _load(context: Context) -> Work[Json]:
 
 def _list(context: Context) -> Json:
     link, cwd, cursor = context.link, context.params.get("cwd"), context.params.get("cursor")
-    sessions = [s for s in link.shared.store.sessions().values() if cwd in (None, s.cwd)]
-    start = 0
-    if cursor is not None:
-        offset = cursor.removeprefix(_CURSOR)
-        if offset == cursor or not (offset.isascii() and offset.isdigit() and len(offset) < 10):
-            raise _invalid("cursor", f"{shorten(cursor)!r} is no cursor of this agent")
-        start = int(offset)
-    end = start + link.options.page_size
-    page: Json = {"sessions": [_session_info(session) for session in sessions[start:end]]}
-    return page | {"nextCursor": f"{_CURSOR}{end}"} if end < len(sessions) else page
+    if cursor is not None and not cursor.startswith(_CURSOR):
+        raise _invalid("cursor", f"{shorten(cursor)!r} is no cursor of this agent")
+    # A cursor names the last session of its page, so that a deletion moves no later page.
+    last = (-1, "") if cursor is None else _rank(cursor.removeprefix(_CURSOR))
+    stored = link.shared.store.sessions().values()
+    later = [
+        session for session in stored if cwd in (None, session.cwd) and _rank(session.id) > last
+    ]
+    shown = sorted(later, key=lambda session: _rank(session.id))[: link.options.page_size]
+    page: Json = {"sessions": [_session_info(session) for session in shown]}
+    return page | {"nextCursor": _CURSOR + shown[-1].id} if len(shown) < len(later) else page
+
+
+def _rank(session_id: str) -> tuple[int, str]:
+    """Puts acp-session-9 before acp-session-10."""
+    return len(session_id), session_id
 
 
 def _session_info(session: Session) -> Json:

@@ -217,7 +217,8 @@ def _release_once_created(scope: Scope, answered: Signal) -> Work[None]:
 
 
 def _release(scope: Scope, terminal: Json) -> tuple[RequestId, Signal]:
-    return _send(scope, "terminal/release", terminal)
+    method = "terminal/release"  # sent whatever a second `initialize` has advertised since
+    return scope.context.link.request(method, _with_session(scope, method, terminal))
 
 
 def _wait_for_exit(

@@ -35,6 +35,10 @@ class StepFailed(Unwind):
         self.error = error
 
 
+class NoSession(InputError):
+    pass
+
+
 class Context(msgspec.Struct, eq=False):
     """One request or notification from the client, from its arrival to its last hook."""
 
@@ -57,7 +61,7 @@ class Context(msgspec.Struct, eq=False):
     def session(self) -> Session:
         if self.known_session is None:
             if self.make_session is None:
-                raise InputError(f"a step needs a session, and this {self.call.method} has none")
+                raise NoSession(f"it needs a session, and this {self.call.method} has none")
             # Made on demand, so that a `session/new` which a hook fails uses up no id.
             self.known_session = self.make_session()
         return self.known_session

@@ -17,6 +17,9 @@ from acpsim._match import Series
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step, Steps, _flatten
 
+# A handler whose turn has ended is being cancelled, but perhaps from another thread.
+_TIME_FOR_A_CANCEL = 0.1
+
 
 class LiveTurn:
     """The `Turn` that a script's function is given."""
@@ -42,9 +45,11 @@ class LiveTurn:
         link, flat = self.context.link, _flatten(steps)
         await anyio.lowlevel.checkpoint()
         with link.child.lock:
-            if self.task not in link.tasks or link.child.returncode is not None:
-                raise AcpsimError("turn.do was called after its handler had ended")
-            done = self.group.start(self._play(flat))
+            is_live = self.task in link.tasks and link.child.returncode is None
+            done = self.group.start(self._play(flat)) if is_live else None
+        if done is None:
+            await anyio.sleep(_TIME_FOR_A_CANCEL)
+            raise AcpsimError("turn.do was called after its handler had ended")
         try:
             link.child.wake()
             await link.child.changes.until(lambda: done.is_set)

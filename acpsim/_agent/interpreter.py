@@ -6,9 +6,9 @@ from typing import Any
 
 from acpsim._agent import client_calls
 from acpsim._agent.client_calls import given, new_call_id, require, with_paths
-from acpsim._agent.context import Answered, Scope, StepFailed, ToolCall, text_block
+from acpsim._agent.context import Answered, NoSession, Scope, StepFailed, ToolCall, text_block
 from acpsim._agent.scheduler import Group, Signal, Unwind, Work, forever
-from acpsim._errors import RpcError
+from acpsim._errors import INTERNAL_ERROR, RpcError
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step
 
@@ -22,6 +22,9 @@ def play(scope: Scope, steps: Iterable[Step]) -> Work[Any]:
             yield from forever()
         try:
             result = yield from _STEPS[step.name](scope, **step.args)
+        except NoSession as error:
+            result = scope.error = RpcError(INTERNAL_ERROR, str(error))
+            yield from _report_failure(scope, step, scope.error)
         except StepFailed as failure:
             result = scope.error = failure.error
             if scope.tool:
@@ -182,7 +185,7 @@ def stderr(scope: Scope, text: str) -> Work[None]:
 def raw(scope: Scope, data: bytes | str) -> Work[None]:
     if isinstance(data, str):
         data = scope.fill(data).encode("utf-8", "backslashreplace")
-    scope.context.link.output.write(data)
+    scope.context.link.output.send_raw(data)
     return scope.flushed()
 
 

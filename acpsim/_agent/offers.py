@@ -100,7 +100,8 @@ def session_state(link: Link, session: Session) -> Json:
     options = link.options
     state: Json = {}
     if options.modes:
-        session.mode = session.mode or modes(options)[0]["id"]
+        offered = [mode["id"] for mode in modes(options)]
+        session.mode = session.mode if session.mode in offered else offered[0]
         state["modes"] = {"currentModeId": session.mode, "availableModes": modes(options)}
     if options.config_options is not None:
         for option in options.config_options:

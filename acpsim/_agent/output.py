@@ -1,5 +1,6 @@
 """A process's stdout and stderr: what waits for room in the pipes, and what the transcript saw."""
 
+import re
 from collections import deque
 
 import msgspec
@@ -62,15 +63,26 @@ class Output:
             or len(buffer) + len(line) >= CAPACITY
         ):
             self._mischief.took_effect("line_end")
-            self.write(line + self._wire.line_end)
+            self._write(line + self._wire.line_end)
         else:
             self._log.add("agent", "line", line)
             buffer += line + b"\n"
         if watched:
             self.reached("after")
 
-    def write(self, data: bytes) -> None:
-        """Write any bytes. The transcript gets the lines that a reader would make of them."""
+    def send_raw(self, data: bytes) -> None:
+        """Write any bytes. Each line that they end counts as a message, as in the transcript."""
+        for piece in re.findall(rb"[^\n]*\n|[^\n]+", data) if self.watched else [data]:
+            if not piece.endswith(b"\n") or not (self._splitter.unfinished + piece).strip():
+                self._write(piece)
+            elif not self.reached("before") and not self.reached(
+                "inside", piece[: len(piece) // 2]
+            ):
+                self._write(piece)
+                self.reached("after")
+
+    def _write(self, data: bytes) -> None:
+        """The transcript gets the lines that a reader would make of them."""
         if not data or self.exit_code is not None or self._stdout.writer_closed:
             return
         frame, start = _Frame(data, []), 0
@@ -119,7 +131,7 @@ class Output:
         if point is None or point[1] != self._messages or point[0] != moment:
             return False
         self._mischief.took_effect("exit_point")
-        self.write(last_bytes)
+        self._write(last_bytes)
         self.exit_when_flushed(point[2])
         return True
 

@@ -32,7 +32,7 @@ class AgentProgram:
         if shared.replay:
             from acpsim._agent import replay
 
-            self._replay = replay.Replay(shared.replay, self._link, spawn)
+            self._replay = replay.Replay(shared.replay, self._link)
         self._link.peer.on_call = partial(serve, self._link, self._replay)
         self._splitter = LineSplitter()
         self._lines: deque[bytes] = deque()

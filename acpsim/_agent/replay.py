@@ -6,6 +6,8 @@ waits at the client's.
 """
 
 from collections import deque
+from collections.abc import Iterator
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -32,7 +34,6 @@ class Claim:
         self.context = context
         self.waiting, self.decided = Signal(), Signal()
         self.answered, self.cancelled = Signal(), Signal()
-        context.call.on_cancel = self.cancelled.set
 
     def recorded_answer(self) -> Work[Any]:
         self.waiting.set()
@@ -52,9 +53,10 @@ class Replay:
     calls and skip others, so it may go on from any recorded call, and may load its session.
     """
 
-    def __init__(self, recording: Recording, link: Link, spawn: int) -> None:
+    def __init__(self, recording: Recording, link: Link) -> None:
         self._link = link
         self._store = link.shared.store
+        spawn = self._store.count("replay/spawn")
         number = spawn - self._store.counted(_INTERRUPTED)
         self._recovering = number < spawn or number > len(recording.tracks)
         self._track = recording.tracks[max(1, min(number, len(recording.tracks))) - 1]
@@ -64,7 +66,9 @@ class Replay:
         self._replies: dict[Entry, Signal] = {}
         self._live_ids: dict[tuple[bool, RequestId], RequestId] = {}
         self._renaming = Renaming()
-        self._place = 0
+        self._place = self._furthest = 0
+        self._skipped: set[Entry] = set()
+        self._withdrawn = {entry.call for entry in self._track if entry.kind == "cancel"}
 
     def claim(self, context: Context) -> Claim | None:
         """The recorded call that this one stands for; None leaves it to the fake agent."""
@@ -81,6 +85,10 @@ class Replay:
         self._live_ids[True, entry.data.get("id")] = context.call.id
         if method in OPENS_SESSION:
             self._name_session(entry, context)
+        elif method == "session/cancel":
+            self._cancel_hooks(_session_of(context.params))
+        context.call.on_cancel = partial(self._on_cancel_request, entry, claim)
+        self._furthest = max(self._furthest, entry.place)
         self._arrived.set()
         return claim
 
@@ -88,6 +96,8 @@ class Replay:
         while self._place < len(self._track):
             entry = self._track[self._place]
             self._place += 1
+            if entry in self._skipped:
+                continue
             if entry.kind == "call":
                 yield from self._await_call(entry)
             elif entry.kind == "reply" and entry.call in self._replies:
@@ -103,15 +113,38 @@ class Replay:
         if self._unclaimed or any(entry.kind == "answer" for entry in left[1:]):
             self._store.count(_INTERRUPTED)
 
-    def _candidates(self) -> list[Entry]:
+    def _cancel_hooks(self, session_id: object) -> None:
+        """A cancel stops a prompt's hooks as usual. The recording decides once they are over."""
+        for claim in list(self._claims.values()):
+            context = claim.context
+            in_hooks = context.call.method == "session/prompt" and not claim.waiting.is_set
+            if in_hooks and _session_of(context.params) == session_id:
+                turns.cancel(context, turns.CANCELLED)
+
+    def _on_cancel_request(self, entry: Entry, claim: Claim) -> None:
+        if entry not in self._withdrawn:
+            error = Mismatch(f"{_DEPARTS} by cancelling its {entry.data['method']}")
+            self._link.child.exit(1, error)
+        claim.cancelled.set()
+
+    def _candidates(self) -> Iterator[Entry]:
+        """The recorded calls that a live one may stand for, the likeliest first."""
         if self._recovering:
-            return sorted(self._unclaimed, key=lambda entry: self._store.counted(entry.key))
-        if not self._unclaimed:
-            return []
-        # Calls with no answer between them may have been made at once, in either order.
-        later = (self._track[n] for n in range(self._unclaimed[0].place, len(self._track)))
-        together = takewhile(lambda entry: entry.kind != "answer", later)
-        return [entry for entry in together if entry.kind == "call" and entry not in self._claims]
+            awaited = self._track[self._place - 1]
+            is_due = awaited.kind == "call" and awaited not in self._claims
+            if is_due and not self._store.counted(awaited.key):
+                yield awaited
+            yield from sorted(self._unclaimed, key=lambda entry: self._store.counted(entry.key))
+        elif self._unclaimed:
+            # Calls with no answer between them may have been made at once, in either order.
+            later = (self._track[n] for n in range(self._unclaimed[0].place, len(self._track)))
+            for entry in takewhile(lambda entry: entry.kind != "answer", later):
+                if (
+                    entry.kind == "call"
+                    and entry not in self._claims
+                    and entry not in self._skipped
+                ):
+                    yield entry
 
     def _difference(self, entry: Entry, context: Context) -> str | None:
         method, recorded = entry.data["method"], entry.data.get("params") or {}
@@ -143,18 +176,31 @@ class Replay:
 
     def _await_call(self, entry: Entry) -> Work[None]:
         while entry not in self._claims:
-            ahead = [claimed.place for claimed in self._claims if claimed.place > entry.place]
-            if self._recovering and ahead:
-                self._place = min(ahead)
+            if self._recovering and self._furthest > entry.place:
+                self._place = min(e.place for e in self._claims if e.place > entry.place)
                 return
             self._arrived = Signal()
             yield self._arrived
         claim = self._claims[entry]
         yield (claim.waiting, claim.answered)
-        if not claim.waiting.is_set and entry.response:  # a hook has replaced the answer
-            self._place = entry.response.place + 1
+        if not claim.waiting.is_set and entry.response:
+            self._skip_turn(entry, entry.response)
         if not entry.response:
             self._store.count(entry.key)
+
+    def _skip_turn(self, call: Entry, response: Entry) -> None:
+        """A hook has replaced the answer, so leave out what led to it, but not other sessions'."""
+        session_id = _session_of(call.data.get("params"))
+        for entry in self._track[call.place + 1 : response.place]:
+            is_cancel = entry.kind == "call" and entry.data["method"] == "session/cancel"
+            if entry.kind == "send" or (is_cancel and entry not in self._claims):
+                if _session_of(entry.data.get("params")) != session_id:
+                    continue
+            elif entry.kind in ("call", "reply", "answer") or entry.call not in (None, call):
+                continue
+            self._skipped.add(entry)
+            if is_cancel:
+                self._unclaimed.remove(entry)
 
     def _pause_before(self, entry: Entry) -> Work[None]:
         if self._link.options.replay_pauses and entry.place:
@@ -170,7 +216,7 @@ class Replay:
             yield claim.answered
             self._store.count(entry.call.key)
         elif entry.kind == "raw":
-            output.write(entry.data)
+            output.send_raw(entry.data)
         elif entry.kind == "stderr":
             yield from output.write_stderr(entry.data)
         elif entry.kind == "eof":
@@ -225,3 +271,7 @@ class Replay:
             self._renaming.terminals[str(expected.get("terminalId"))] = result.get("terminalId")
             return None
         return self._renaming.difference(expected, result, "result")
+
+
+def _session_of(params: Any) -> Any:
+    return params.get("sessionId") if isinstance(params, dict) else None

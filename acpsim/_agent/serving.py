@@ -95,6 +95,7 @@ def _admit_supplied(context: Context, recorded: bool) -> Json:
     link, method, params = context.link, context.call.method, context.params
     if not recorded and method not in link.shared.methods and method not in link.shared.hooks:
         raise RpcError(METHOD_NOT_FOUND, f"Method not found: {shorten(method)}")
+    acp.require_login(context)
     named = params.get("sessionId") if isinstance(params, dict) else None
     if isinstance(named, str) and not context.known_session:
         context.known_session = acp.find_session(link, named, str(params.get("cwd", "/")))

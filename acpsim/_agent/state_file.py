@@ -52,6 +52,7 @@ class FileStore(Store):
         fields = _fields(session)
         with self._up_to_date():
             self._append({"changed": fields})
+            _assign(session, fields)  # catching up may have undone them
 
     def add_turn(self, session: Session, prompt: list[dict[str, Any]]) -> None:
         with self._up_to_date():
@@ -130,8 +131,7 @@ class FileStore(Store):
         elif "changed" in change:
             changed = msgspec.convert(change["changed"], Session)
             if session := self._sessions.get(changed.id):
-                for name, value in _fields(changed).items():
-                    setattr(session, name, value)
+                _assign(session, _fields(changed))
         elif session := self._sessions.get(change["session"]):
             if "prompt" in change:
                 super().add_turn(session, list(change["prompt"]))
@@ -141,6 +141,11 @@ class FileStore(Store):
 
 def _fields(session: Session) -> dict[str, Any]:
     return {name: getattr(session, name) for name in Session.__struct_fields__ if name != "history"}
+
+
+def _assign(session: Session, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        setattr(session, name, value)
 
 
 def _json(line: bytes) -> Any:

@@ -46,8 +46,10 @@ class Child:
     def run(self) -> None:
         """Let the program go on. Call this on the loop's thread."""
         with self.lock:
-            # A user's function may come back here from within the program, which is going on.
-            if self._program is None or self._running:
+            if self._program is None:
+                return
+            if self._running:  # a user's function has come back here from within the program
+                self.loop.call_soon(self.run)
                 return
             self._running = True
             try:

@@ -1,5 +1,6 @@
 """What the pytest plugin does for a test that uses acpsim."""
 
+from inspect import unwrap
 from traceback import walk_tb
 from typing import Any
 
@@ -42,7 +43,7 @@ def chosen_faults(node: pytest.Item) -> list[Fault]:
 
 def close_all(agents: list[FakeAgent], item: pytest.Item) -> None:
     """Close the agents, and raise the first error of a script that the test itself has not seen."""
-    test = getattr(getattr(item, "function", None), "__code__", None)
+    test = getattr(unwrap(getattr(item, "function", object)), "__code__", None)
     unseen = []
     for agent in agents:
         try:

@@ -35,8 +35,10 @@ async def shrink_chaos(
             drawn = list(few)
             break
     else:
-        for fault in drawn:
-            if await fails(rest := [other for other in drawn if other is not fault]):
-                drawn = rest
+        untried = list(drawn)
+        while untried:
+            left_out = untried.pop()
+            if await fails(rest := [fault for fault in drawn if fault is not left_out]):
+                drawn, untried = rest, list(rest)
     print(f"chaos={seed} fails as this does:\n    fake_agent(faults={drawn!r})")
     return drawn

@@ -1,6 +1,5 @@
 """Runs a user's scenario once, against a new agent with some faults added."""
 
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias
 
@@ -12,6 +11,7 @@ from acpsim._agent.agent import FakeAgent
 from acpsim._agent.mischief import ReadyFault
 from acpsim._errors import InputError
 from acpsim._fault import Fault
+from acpsim._runtime import is_being_cancelled
 
 Scenario: TypeAlias = Callable[[FakeAgent], Awaitable[object]]
 MakeAgent: TypeAlias = Callable[[], FakeAgent]
@@ -51,7 +51,7 @@ async def _outcome(scenario: Scenario, agent: FakeAgent, timeout: float) -> Base
     except anyio.get_cancelled_exc_class() as cancelled:
         # On asyncio a client that cancels its own futures raises this too, and that is a failure.
         await anyio.lowlevel.checkpoint_if_cancelled()
-        if _task_is_being_cancelled():
+        if is_being_cancelled():
             raise
         error = cancelled
     except BaseException as failure:  # pytest.fail raises one
@@ -61,10 +61,3 @@ async def _outcome(scenario: Scenario, agent: FakeAgent, timeout: float) -> Base
     if limit.cancel_called:
         return TimeoutError(f"it hung: the scenario was not over after {timeout} s")
     return error
-
-
-def _task_is_being_cancelled() -> bool:
-    asyncio = sys.modules.get("asyncio")
-    return not (asyncio and asyncio._get_running_loop()) or bool(
-        asyncio.current_task().cancelling()
-    )

@@ -1,11 +1,13 @@
 """Users' own methods."""
 
+import asyncio
 import warnings
 
 import anyio
 import pytest
 
 from acpsim import RpcError, fake_agent
+from acpsim.steps import wait
 from tests.wire import NEW, connect, said, spawn
 
 with warnings.catch_warnings():
@@ -107,3 +109,32 @@ async def test_a_bug_in_a_method_reaches_the_test(method, error):
     wire = await spawn(fake_agent(methods={"_m": lambda: method()}))
     with pytest.raises(error):
         await wire.exchange("_m", {})
+
+
+async def test_a_method_may_open_a_gate():
+    methods = {"_open": lambda: agent.release("gate")}
+    agent = fake_agent(script={"go": [wait("gate"), "through"]}, methods=methods)
+    wire = await connect(agent)
+    turn = await wire.begin("go")
+    await wire.start("_open", {})
+    assert said(await wire.until(turn)) == ["through"]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_cancelled_future_in_a_method_is_a_bug_and_no_hang():
+    async def leaky():
+        future = asyncio.get_running_loop().create_future()
+        future.cancel()
+        await future
+
+    with pytest.raises(RuntimeError, match="CancelledError escaped"):
+        await (await spawn(fake_agent(methods={"_m": leaky}))).exchange("_m", {})
+
+
+async def test_faults_go_with_a_method_that_replaces_session_new():
+    methods = {"session/new": lambda: {"sessionId": "mine"}}
+    wire = await spawn(fake_agent(methods=methods, faults=["auth-required", "early-update"]))
+    assert (await wire.error("session/new", NEW))["code"] == -32000
+    await wire.result("authenticate", {"methodId": "login"})
+    assert await wire.result("session/new", NEW) == {"sessionId": "mine"}
+    assert b"needs a session" in await wire.process.stderr.receive()

@@ -223,3 +223,20 @@ async def test_a_refused_configure_changes_nothing():
     with pytest.raises(InputError):
         agent.configure(session_id="changed", script={3: "x"})
     assert (await (await spawn(agent)).result("session/new", NEW))["sessionId"] == SESSION
+
+
+async def test_deleting_a_page_moves_no_later_one():
+    wire = await spawn(fake_agent(list_sessions=True, delete_session=True, page_size=9))
+    made = [(await wire.result("session/new", NEW))["sessionId"] for _ in range(11)]
+    first = await wire.result("session/list", {})
+    for session in first["sessions"]:
+        await wire.result("session/delete", {"sessionId": session["sessionId"]})
+    second = await wire.result("session/list", {"cursor": first["nextCursor"]})
+    assert [session["sessionId"] for session in first["sessions"] + second["sessions"]] == made
+
+
+async def test_a_mode_that_is_no_longer_offered_gives_way():
+    agent = fake_agent(modes=["a"])
+    wire = await connect(agent)
+    agent.configure(modes=["b"])
+    assert (await wire.result("session/load", LOAD))["modes"]["currentModeId"] == "b"

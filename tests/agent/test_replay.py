@@ -16,7 +16,19 @@ from acpsim import (
     sweep_crashes,
     virtual_time,
 )
-from acpsim.steps import ask, crash, hang, parallel, read_file, run, say, stderr, tool, write_file
+from acpsim.steps import (
+    ask,
+    crash,
+    fail,
+    hang,
+    parallel,
+    read_file,
+    run,
+    say,
+    stderr,
+    tool,
+    write_file,
+)
 from examples.reconnecting_client import open_chat
 from tests.wire import NEW, SESSION, SPEC, connect, said, start_real
 
@@ -198,3 +210,38 @@ def test_the_command_line_replays_a_file(tmp_path):
 
     errors, code = anyio.run(scenario)
     assert (errors.startswith(b"acpsim: the client departs"), code) == (True, 1)
+
+
+async def test_an_answer_that_a_hook_replaces_leaves_other_sessions_alone():
+    async def two_sessions(agent):
+        wire = await connect(agent)
+        other = (await wire.result("session/new", NEW))["sessionId"]
+        await wire.begin("stay")
+        return wire, said(await wire.prompt("meanwhile", other))
+
+    original = fake_agent(script=SCRIPT)
+    await (await two_sessions(original))[0].cancel()
+    hooks = {"session/prompt": {"before": sequence(fail("quota"), None)}}
+    assert (await two_sessions(fake_agent(replay=original.transcript, hooks=hooks)))[1] == [
+        "meanwhile"
+    ]
+
+
+async def test_a_recorded_cancel_stops_a_hook_and_another_is_a_departure():
+    original = fake_agent()
+    wire = await connect(original)
+    await wire.begin("hang")
+    await wire.cancel()
+
+    agent = fake_agent(hooks={"session/prompt": {"before": hang()}})
+    await connect(agent)
+    agent.configure(replay=original.transcript)
+    wire = await connect(agent)
+    await wire.begin("hang")
+    await wire.cancel()
+    assert (await wire.read())["result"] == {"stopReason": "cancelled"}
+
+    wire = await connect(fake_agent(replay=original.transcript))
+    await wire.send(method="$/cancel_request", params={"requestId": await wire.begin("hang")})
+    with pytest.raises(Mismatch, match="by cancelling its session/prompt"):
+        await wire.read()

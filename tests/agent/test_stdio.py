@@ -107,7 +107,7 @@ def test_state_carries_sessions_sequences_and_spawns(tmp_path):
 
 @pytest.mark.anyio
 async def test_live_processes_share_a_state_file_and_a_transcript(tmp_path):
-    args = ["--state", tmp_path / "state", "--transcript", tmp_path / "log"]
+    args = ["--state", tmp_path / "state", "--transcript", tmp_path / "log", "--mode=a", "--mode=b"]
     one, two = await start_real(*args), await start_real(*args)
     async with one.process, two.process:
         await one.open()
@@ -117,10 +117,14 @@ async def test_live_processes_share_a_state_file_and_a_transcript(tmp_path):
         assert said(await two.exchange("session/load", {"sessionId": SESSION, **NEW})) == [
             "from one"
         ]
+        change = {"sessionId": SESSION, "modeId": "b"}
+        await one.result("session/set_mode", change)
+        loaded = await one.result("session/load", {"sessionId": SESSION, **NEW})
+        assert loaded["modes"]["currentModeId"] == "b"
         one.process.kill()
     transcript = Transcript.load(tmp_path / "log")
     assert {event.process for event in transcript.events} == {1, 2}
-    assert said(transcript.messages("agent")) == ["from one"] * 2
+    assert said(transcript.messages("agent")) == ["from one"] * 3
 
 
 @pytest.mark.parametrize(
@@ -165,7 +169,11 @@ async def talk(turn):
     await anyio.sleep(0)
     return "allowed" if await turn.do(ask()) else "refused"
 
-fake_agent(script={"talk": talk, "bug": lambda turn: 1 / 0}).serve_stdio()
+async def stream(turn):
+    while True:
+        await turn.do("x")
+
+fake_agent(script={"talk": talk, "stream": stream, "bug": lambda turn: 1 / 0}).serve_stdio()
 """
 
 
@@ -175,6 +183,11 @@ async def test_serve_stdio_runs_handlers_and_reports_their_bugs():
     async with wire.process:
         await wire.open()
         assert said(await wire.prompt("talk")) == ["allowed"]
+        for _ in range(20):
+            turn = await wire.begin("stream")
+            await wire.read()
+            await wire.cancel()
+            assert (await wire.until(turn))[-1]["result"] == {"stopReason": "cancelled"}
         await wire.begin("bug")
         assert await wire.rest() == b""
         errors = b"".join([data async for data in wire.process.stderr])

@@ -134,3 +134,11 @@ async def test_misuse_is_named():
         await shrink_chaos(one_prompt, 1)
     with pytest.raises(InputError, match="fails with no chaos"):
         await shrink_chaos(broken, 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "lines"), [("stdout-noise", 1), ("json-noise", 2), ("escape-prefix", 0)]
+)
+async def test_raw_lines_are_points_too(fault, lines):
+    report = await sweep_crashes(retrying, agent=lambda: fake_agent(faults=[fault]))
+    assert len(report.points) == 19 + 3 * lines
