@@ -7,12 +7,14 @@ unless a function returned the step: what a function computed stays as it is.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, get_args
 
 import msgspec
 
 from acpsim._errors import INTERNAL_ERROR, InputError, shorten, suggestion
 from acpsim._names import camel_case
+from acpsim._protocol.types.content import StopReason
+from acpsim._protocol.types.tools import Kind, Status
 from acpsim._rpc.codec import encode
 
 __all__ = [
@@ -45,21 +47,7 @@ __all__ = [
     "write_file",
 ]
 
-_STOP_REASONS = ("end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled")
-_TOOL_STATUSES = ("completed", "failed", "in_progress", "pending")
 _TOOL_FIELDS = ("toolCallId", "content", "locations", "rawInput", "rawOutput", "_meta")
-_TOOL_KINDS = (
-    "read",
-    "edit",
-    "delete",
-    "move",
-    "search",
-    "execute",
-    "think",
-    "fetch",
-    "switch_mode",
-    "other",
-)
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -180,8 +168,8 @@ def tool(
     _expect(tool, "name", name, str, None)
     _expect(tool, "ask", ask, bool)
     _expect(tool, "output", output, str, None)
-    _choose(tool, "kind", kind, _TOOL_KINDS)
-    _choose(tool, "status", status, _TOOL_STATUSES)
+    _choose(tool, "kind", kind, get_args(Kind))
+    _choose(tool, "status", status, get_args(Status))
     given = {"title": title, "kind": kind, "name": name, "ask": ask, "status": status}
     return _step(tool, **given, do=_flatten(do), output=output, fields=_tool_fields(tool, fields))
 
@@ -312,7 +300,7 @@ def repeat(times: int | None, *steps: Steps) -> Step:
 
 def stop(reason: str = "end_turn", **fields: Any) -> Step:
     """End the turn now. `fields`, such as `usage` or `_meta`, join the result as they are spelt."""
-    _choose(stop, "reason", reason, _STOP_REASONS)
+    _choose(stop, "reason", reason, get_args(StopReason))
     return _step(stop, reason=reason, fields=_json(stop, fields))
 
 

@@ -36,6 +36,7 @@ async def two_prompts(agent, open_chat=open_chat):
         assert await chat.prompt("again") == "AGAIN"
 
     assert acted_on == ["héllo", "again"]
+    assert agent.client_violations == []
     assert [text for _, text in chat.messages] == ["héllo", "HÉLLO", "again", "AGAIN"]
 
 

@@ -54,6 +54,13 @@ def test_python_blocks_pass(pytester):
     assert outcomes["passed"] >= sum(len(blocks(page, "python")) for page in PAGES)
 
 
+@pytest.mark.anyio
+async def test_the_readmes_picture_is_that_of_its_test():
+    [code], [picture], names = blocks(PAGES[0], "python"), blocks(PAGES[0], "mermaid"), {}
+    exec(code + "    return agent\n", names)
+    assert (await names["test_session_survives_a_crash"]()).transcript.mermaid() == picture
+
+
 def test_yaml_blocks_load(tmp_path):
     paths = [path for page in PAGES for path in write_files(page, tmp_path)]
     assert len(paths) > 2

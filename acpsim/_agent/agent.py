@@ -16,6 +16,7 @@ from acpsim._errors import InputError, Mismatch, RpcError
 from acpsim._host.child import SIGKILL, Child
 from acpsim._match import describe
 from acpsim._protocol.events import ProcessLog
+from acpsim._protocol.methods import check_spelling
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.messages import Json, error_from_json
 from acpsim._runtime import Loop, current_loop
@@ -175,6 +176,8 @@ class FakeAgent:
             from acpsim._agent.state_file import FileStore
 
             self._shared.store = FileStore(state)
+        elif self._shared.counts_spawns():
+            print("acpsim: without --state, every process is the first spawn", file=sys.stderr)
         number = self._shared.store.count("spawn")
         if transcript is not None:
             from acpsim._protocol.transcript_file import TranscriptWriter
@@ -189,7 +192,10 @@ class FakeAgent:
 
     def _count(self, method: str) -> int:
         with self._lock:
-            return self._arrivals.count(method)
+            came = self._arrivals.count(method)
+        if not came and method not in self._shared.methods:
+            check_spelling(method)  # or a test that expects none would pass for ever
+        return came
 
     def _has_come(self, method: str, count: int) -> bool:
         if count < 1:

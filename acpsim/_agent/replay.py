@@ -19,6 +19,7 @@ from acpsim._agent.recording import Entry, Recording
 from acpsim._agent.scheduler import Signal, Work
 from acpsim._errors import Mismatch, RpcError, shorten
 from acpsim._protocol.capabilities import OPENS_SESSION
+from acpsim._protocol.methods import session_of
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json, RequestId, error_from_json
 from acpsim._rpc.peer import CANCEL_REQUEST
@@ -86,7 +87,7 @@ class Replay:
         if method in OPENS_SESSION:
             self._name_session(entry, context)
         elif method == "session/cancel":
-            self._cancel_hooks(_session_of(context.params))
+            self._cancel_hooks(session_of(context.params))
         context.call.on_cancel = partial(self._on_cancel_request, entry, claim)
         self._furthest = max(self._furthest, entry.place)
         self._arrived.set()
@@ -118,7 +119,7 @@ class Replay:
         for claim in list(self._claims.values()):
             context = claim.context
             in_hooks = context.call.method == "session/prompt" and not claim.waiting.is_set
-            if in_hooks and _session_of(context.params) == session_id:
+            if in_hooks and session_of(context.params) == session_id:
                 turns.cancel(context, turns.CANCELLED)
 
     def _on_cancel_request(self, entry: Entry, claim: Claim) -> None:
@@ -190,11 +191,11 @@ class Replay:
 
     def _skip_turn(self, call: Entry, response: Entry) -> None:
         """A hook has replaced the answer, so leave out what led to it, but not other sessions'."""
-        session_id = _session_of(call.data.get("params"))
+        session_id = session_of(call.data.get("params"))
         for entry in self._track[call.place + 1 : response.place]:
             is_cancel = entry.kind == "call" and entry.data["method"] == "session/cancel"
             if entry.kind == "send" or (is_cancel and entry not in self._claims):
-                if _session_of(entry.data.get("params")) != session_id:
+                if session_of(entry.data.get("params")) != session_id:
                     continue
             elif entry.kind in ("call", "reply", "answer") or entry.call not in (None, call):
                 continue
@@ -271,7 +272,3 @@ class Replay:
             self._renaming.terminals[str(expected.get("terminalId"))] = result.get("terminalId")
             return None
         return self._renaming.difference(expected, result, "result")
-
-
-def _session_of(params: Any) -> Any:
-    return params.get("sessionId") if isinstance(params, dict) else None

@@ -8,7 +8,7 @@ import msgspec
 from acpsim import steps
 from acpsim._errors import InputError, shorten, suggestion
 from acpsim._match import Matcher, Series, check_matcher, describe
-from acpsim._protocol.methods import METHODS
+from acpsim._protocol.methods import METHODS, check_spelling
 from acpsim._rpc.codec import encode
 from acpsim.steps import Step, _flatten
 
@@ -77,18 +77,12 @@ def read_hooks(hooks: object) -> Hooks:
 
 
 def _check_method(method: object) -> None:
-    """Refuse a slip of the pen. Other unknown names may be an extension's or a newer ACP's."""
     if not isinstance(method, str):
         raise InputError("a hook's key is the name of a method")
     served = [name for name, known in METHODS.items() if known.side == "agent"]
     if method in METHODS and method not in served:
         raise InputError(f"the agent does not serve this method{suggestion('', served)}")
-    # session/set_model is an unstable method, one letter from a stable one.
-    if method not in (*METHODS, "session/set_model") and not method.startswith("_"):
-        from difflib import get_close_matches
-
-        if near := get_close_matches(method, served, n=1, cutoff=0.8):
-            raise InputError(f"unknown method; did you mean {near[0]!r}?")
+    check_spelling(method)
 
 
 def _read_hook(method: str, hook: object) -> Hook:

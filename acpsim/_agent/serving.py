@@ -15,7 +15,7 @@ from acpsim._agent.prompts import begin_turn, choose_answer
 from acpsim._agent.scheduler import Cancelled, Work
 from acpsim._errors import METHOD_NOT_FOUND, REQUEST_CANCELLED, RpcError, shorten
 from acpsim._protocol.capabilities import OPENS_SESSION
-from acpsim._protocol.methods import accept_params
+from acpsim._protocol.methods import accept_params, session_of
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
@@ -96,8 +96,7 @@ def _admit_supplied(context: Context, recorded: bool) -> Json:
     if not recorded and method not in link.shared.methods and method not in link.shared.hooks:
         raise RpcError(METHOD_NOT_FOUND, f"Method not found: {shorten(method)}")
     acp.require_login(context)
-    named = params.get("sessionId") if isinstance(params, dict) else None
-    if isinstance(named, str) and not context.known_session:
+    if (named := session_of(params)) is not None and not context.known_session:
         context.known_session = acp.find_session(link, named, str(params.get("cwd", "/")))
     try:
         return accept_params(method, params)
@@ -123,9 +122,8 @@ def _adopt(context: Context, result: Any) -> None:
     link, method = context.link, context.call.method
     params = context.params if isinstance(context.params, dict) else {}
     link.authenticated |= method == "authenticate"
-    named = result.get("sessionId") if isinstance(result, dict) else None
-    session_id = named or (params.get("sessionId") if method in OPENS_SESSION else None)
-    if isinstance(session_id, str) and session_id not in link.sessions:
+    session_id = session_of(result) or (session_of(params) if method in OPENS_SESSION else None)
+    if session_id is not None and session_id not in link.sessions:
         known = context.known_session
         cwd = params.get("cwd") or (known.cwd if known else "/")
         if not known or known.id != session_id:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from acpsim._agent.mischief import ReadyFault, draw_chaos, read_faults
 from acpsim._agent.options import BEHAVIOURS, Options, with_changes
-from acpsim._agent.script import Hooks, Rule, read_hooks, read_script
+from acpsim._agent.script import Hooks, Rule, fixed_steps, read_hooks, read_script
 from acpsim._agent.store import Store
 from acpsim._match import Series
 from acpsim._runtime import Changes
@@ -59,6 +59,15 @@ class Shared:
         self.chaos = [] if options.chaos is None else draw_chaos(options.chaos, self.faults)
         for link in list(self.live.values()):
             link.take_options()
+
+    def counts_spawns(self) -> bool:
+        """Whether a later process is meant to differ from the first."""
+        sequences = (rule.answer for rule in self.script if isinstance(rule.answer, Series))
+        return (
+            any(ready.fault.spawns is not None for ready in self.faults)
+            or any(step.name == "crash" for answer in sequences for step in fixed_steps(answer))
+            or (self.replay is not None and len(self.replay.tracks) > 1)
+        )
 
     def next_of(self, value: Any, key: str) -> Any:
         """The answer that is due from a sequence. Anything else is its own answer."""

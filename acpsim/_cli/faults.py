@@ -47,8 +47,9 @@ def _print_markdown() -> None:
 
 
 def _print_table() -> None:
-    from rich.console import Console
     from rich.table import Column, Table
+
+    from acpsim._cli.console import stdout_console
 
     names = Column("Fault", no_wrap=True), Column("Legality", no_wrap=True)
     table = Table(*names, "On the wire", box=None)
@@ -56,4 +57,4 @@ def _print_table() -> None:
         parameters = ", ".join(_parameters(fault))
         summary = f"{fault.summary} ({parameters})" if parameters else fault.summary
         table.add_row(fault.name, fault.legality, summary)
-    Console(markup=False, highlight=False).print(table)
+    stdout_console().print(table)

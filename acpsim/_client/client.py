@@ -12,14 +12,14 @@ import anyio
 from acpsim._client.choices import Elicit, Permissions, check_choices
 from acpsim._client.connection import Connection
 from acpsim._client.desk import Desk, withdraw
-from acpsim._client.requests import Requests, session_of
+from acpsim._client.requests import Requests
 from acpsim._client.session import ClientSession
 from acpsim._client.tasks import Tasks
 from acpsim._errors import AcpsimError, InputError, RpcError, shorten, suggestion
 from acpsim._host.contract import Host, HostProcess, StrPath
 from acpsim._names import camel_case
 from acpsim._protocol.capabilities import agent_lacks
-from acpsim._protocol.methods import accept_params, accept_result
+from acpsim._protocol.methods import accept_params, accept_result, session_of
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call

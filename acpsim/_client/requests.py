@@ -9,6 +9,7 @@ import anyio
 from acpsim._client.connection import Connection
 from acpsim._client.desk import withdraw
 from acpsim._errors import AcpsimError, InputError, RpcError
+from acpsim._protocol.methods import session_of
 from acpsim._rpc.peer import Call
 
 _PROMPT, _CANCEL = "session/prompt", "session/cancel"
@@ -115,11 +116,6 @@ class Requests:
 
     async def _time(self, turn: Pending) -> None:
         turn.overdue = not await self.connection.within(self.connection.grace, turn.is_settled)
-
-
-def session_of(params: Any) -> str | None:
-    session_id = params.get("sessionId") if isinstance(params, dict) else None
-    return session_id if isinstance(session_id, str) else None
 
 
 def _send(method: str, send: Callable[[], Any]) -> Any:

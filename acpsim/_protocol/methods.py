@@ -1,12 +1,14 @@
 """ACP v1's methods, and what a forgiving receiver makes of their params and results."""
 
+import re
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, Literal, cast
 
 import msgspec
 
-from acpsim._errors import INVALID_PARAMS, RpcError
+from acpsim._errors import INVALID_PARAMS, InputError, RpcError
+from acpsim._names import snake_case
 from acpsim._rpc.messages import Json
 
 
@@ -86,6 +88,25 @@ def accept_result(method: str, result: Any) -> Json:
     """As `accept_params`, for the result of a request."""
     known = METHODS.get(method)
     return _accept(known.result if known else None, result, "result")
+
+
+def session_of(params: Any) -> str | None:
+    session_id = params.get("sessionId") if isinstance(params, dict) else None
+    return session_id if isinstance(session_id, str) else None
+
+
+def check_spelling(method: str) -> None:
+    """Refuse a slip of the pen. Other unknown names may be an extension's, or a newer ACP's."""
+    # session/set_model is an unstable method, one letter from a stable one.
+    if method in METHODS or method == "session/set_model" or method.startswith("_"):
+        return
+    from difflib import get_close_matches
+
+    words = set(re.split("[/_]", snake_case(method)))
+    near = get_close_matches(method, METHODS, n=1, cutoff=0.8)
+    near += [name for name in METHODS if words <= set(re.split("[/_]", name))]
+    if near:
+        raise InputError(f"unknown method {method!r}; did you mean {near[0]!r}?")
 
 
 @cache

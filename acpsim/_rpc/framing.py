@@ -1,9 +1,10 @@
 """Cuts a stream of bytes into lines."""
 
+from codecs import BOM_UTF8
+
 MAX_LINE = 64 * 1024 * 1024
 
 _KEPT_OF_OVERLONG = 200
-_BOM = b"\xef\xbb\xbf"
 
 
 class Overlong(bytes):
@@ -29,7 +30,7 @@ class LineSplitter:
                 line = bytes(self.unfinished)
                 self.unfinished.clear()
                 self._skipping = False
-            line = line.removeprefix(_BOM).removesuffix(b"\r")
+            line = line.removeprefix(BOM_UTF8).removesuffix(b"\r")
             if line and not line.isspace():
                 lines.append(line)
         if rest:

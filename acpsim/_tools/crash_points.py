@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from acpsim._fault import Fault, Moment, Wire
+from acpsim._protocol.methods import session_of
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.messages import Json
 
@@ -68,8 +69,7 @@ class _Namer:
                 self._open.pop(message["id"], None)
             asker = "client" if side == "agent" else "agent"
             return f"the answer to {self._requests.pop((asker, message['id']), 'nothing')}"
-        params = message.get("params")
-        session = params.get("sessionId") if isinstance(params, dict) else None
+        session = session_of(message.get("params"))
         during = [name for its, name in self._open.values() if its == session and side == "agent"]
         method = "prompt" if message["method"] == "session/prompt" else message["method"]
         name = self._counted(method, f" of {during[0]}" if during else "")

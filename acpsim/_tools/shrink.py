@@ -7,11 +7,11 @@ from acpsim._agent.agent import fake_agent
 from acpsim._agent.mischief import draw_chaos
 from acpsim._errors import InputError
 from acpsim._fault import Fault
-from acpsim._tools.trial import MakeAgent, Scenario, run_trial
+from acpsim._tools.trial import MakeAgent, Scenario, run_trial, time_limit
 
 
 async def shrink_chaos(
-    scenario: Scenario, seed: int, *, agent: MakeAgent = fake_agent, timeout: float = 5
+    scenario: Scenario, seed: int, *, agent: MakeAgent = fake_agent, timeout: float | None = None
 ) -> list[Fault]:
     """Find the fewest of a seed's faults under which `await scenario(agent)` still fails.
 
@@ -19,11 +19,12 @@ async def shrink_chaos(
     that, no one fault of the result can be left out. Raises InputError if the scenario passes
     under the seed, or fails with no fault at all.
     """
+    limit = time_limit(timeout)
 
     async def fails(faults: Sequence[Fault]) -> bool:
-        return (await run_trial(scenario, agent, faults, timeout))[1] is not None
+        return (await run_trial(scenario, agent, faults, limit))[1] is not None
 
-    healthy, error = await run_trial(scenario, agent, (), timeout)
+    healthy, error = await run_trial(scenario, agent, (), limit)
     if error:
         raise InputError("the scenario fails with no chaos, so there is nothing to cut") from error
     drawn = [ready.fault for ready in draw_chaos(seed, healthy._shared.faults)]

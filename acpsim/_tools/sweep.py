@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from acpsim._agent.agent import fake_agent
 from acpsim._errors import InputError, Mismatch, printable, shorten
 from acpsim._tools.crash_points import Crash, crashes_in
-from acpsim._tools.trial import MakeAgent, Scenario, run_trial, show_in_report
+from acpsim._tools.trial import MakeAgent, Scenario, run_trial, show_in_report, time_limit
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,21 @@ async def sweep_crashes(
     agent: MakeAgent = fake_agent,
     depth: int = 1,
     only: str | None = None,
-    timeout: float = 5,
+    timeout: float | None = None,
 ) -> SweepReport:
     """Run `await scenario(agent)` once, then again for each point at which the agent could die.
 
     Each run has a new agent from `agent()`. It dies at start, or before, inside or after one
     message; the next spawn is healthy, unless `depth` is 2 or more. A run fails if the scenario
-    raises, takes over `timeout` seconds, or never reaches the point. The failures are then listed
-    in an AssertionError. If the run with no crash fails, its own error is raised.
+    raises, takes over `timeout` seconds (5, or 600 under virtual time), or never reaches the
+    point. The failures are then listed in an AssertionError. If the run with no crash fails, its
+    own error is raised.
     """
     if type(depth) is not int or depth < 1:
         raise InputError(f"depth counts crashes in a row from 1, so it cannot be {depth!r}")
-    sweep = _Sweep(scenario, agent, timeout, None if only is None else str(only).split())
+    sweep = _Sweep(
+        scenario, agent, time_limit(timeout), None if only is None else str(only).split()
+    )
     await sweep.explore((), len(sweep.only) if sweep.only else depth)
     report = SweepReport(sweep.points)
     if not report.points:

@@ -35,6 +35,13 @@ async def run_trial(
     return agent, error
 
 
+def time_limit(timeout: float | None) -> float:
+    """A virtual clock can afford to wait out long back-offs."""
+    from acpsim._virtual_time import clock_is_virtual
+
+    return timeout if timeout is not None else 600 if clock_is_virtual() else 5
+
+
 def show_in_report(agent: FakeAgent) -> None:
     """Have pytest show this trial's transcript, if the test fails."""
     if _registry.agents is not None:
@@ -59,5 +66,5 @@ async def _outcome(scenario: Scenario, agent: FakeAgent, timeout: float) -> Base
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     if limit.cancel_called:
-        return TimeoutError(f"it hung: the scenario was not over after {timeout} s")
+        return TimeoutError(f"it hung: the scenario was not over after timeout={timeout} s")
     return error

@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from acpsim._client.requests import session_of
 from acpsim._client.session import merged_tool_calls
 from acpsim._errors import InputError, shorten, suggestion
 from acpsim._files import MIB, write_atomically
 from acpsim._files.document import MAX_JSON_SIZE, Node, load_document, parse_document
 from acpsim._host.contract import StrPath
+from acpsim._protocol.methods import session_of
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json

@@ -5,7 +5,7 @@ import threading
 import anyio
 import pytest
 
-from acpsim import AgentExited, fake_agent, fake_client, memory_host, message_stream
+from acpsim import AgentExited, InputError, fake_agent, fake_client, memory_host, message_stream
 from acpsim.steps import hang, say, wait
 from tests.wire import ALLOW, NEW, SESSION, SPEC, connect, line, prompt_params, said, spawn, updates
 
@@ -234,3 +234,13 @@ async def test_async_with_ends_the_processes():
     async with fake_agent() as agent:
         process = await agent.spawn(SPEC)
     assert process.returncode == -9
+
+
+@pytest.mark.parametrize("slip", ["session/laod", "load_session", "loadSession", "load"])
+async def test_a_misspelt_method_is_no_empty_list(slip):
+    agent = fake_agent()
+    with pytest.raises(InputError, match="did you mean 'session/load'"):
+        agent.params_of(slip)
+    with pytest.raises(InputError, match="did you mean 'session/load'"):
+        await agent.wait_for(slip)
+    assert agent.params_of("session/fork") == agent.params_of("_vendor/load") == []

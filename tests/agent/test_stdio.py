@@ -74,6 +74,7 @@ def test_flags_override_the_file(tmp_path):
     [
         (["--fault", "crfl"], "did you mean 'crlf'"),
         (["--fault", "big-frame:size"], "KEY=VALUE"),
+        (["--fault", "exit-at:method=prompt"], "did you mean 'session/prompt'"),
         (["--state", "/"], "cannot keep state"),
         (["missing.yaml"], "does not exist"),
     ],
@@ -81,6 +82,10 @@ def test_flags_override_the_file(tmp_path):
 def test_bad_usage_exits_2_with_advice(args, advice):
     done, _ = talk(*args, data=b"")
     assert (done.returncode, advice in done.stderr.decode()) == (2, True)
+
+
+def test_it_says_when_spawns_cannot_be_counted():
+    assert b"without --state" in talk("--fault", "crlf:spawns=2", data=b"")[0].stderr
 
 
 def test_it_starts_without_the_heavy_libraries():

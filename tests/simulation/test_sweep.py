@@ -142,3 +142,12 @@ async def test_misuse_is_named():
 async def test_raw_lines_are_points_too(fault, lines):
     report = await sweep_crashes(retrying, agent=lambda: fake_agent(faults=[fault]))
     assert len(report.points) == 19 + 3 * lines
+
+
+@pytest.mark.acp_virtual_time
+async def test_a_long_back_off_is_no_hang_under_virtual_time():
+    async def backing_off(agent):
+        await anyio.sleep(60)
+        await retrying(agent)
+
+    assert len((await sweep_crashes(backing_off)).points) == 19
