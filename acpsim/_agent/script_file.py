@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -12,7 +13,9 @@ from acpsim._agent.mischief import read_faults
 from acpsim._agent.options import Options, check_option
 from acpsim._agent.script import read_hooks
 from acpsim._agent.script_file_steps import keep_texts, read_answer
-from acpsim._files.document import Node, load_document, refuse_key
+from acpsim._errors import InputError
+from acpsim._files import read_text
+from acpsim._files.document import MAX_JSON_SIZE, Node, parse_document, refuse_key
 from acpsim._files.typed import is_blank
 from acpsim._match import Matcher, sequence
 from acpsim._names import fold
@@ -22,7 +25,12 @@ VERSION = 1
 
 def load_options(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The keyword options for `fake_agent` that a script file gives, and only those."""
-    return read_options(load_document(path))
+    text = read_text(path, MAX_JSON_SIZE)
+    if re.match(r'\s*\{\s*("format": *"acpsim-transcript"|"jsonrpc")', text):
+        raise InputError(
+            f"{path} is a transcript, not a script; play it with --replay, or replay= in Python"
+        )
+    return read_options(parse_document(text, os.fspath(path)))
 
 
 def read_options(root: Node) -> dict[str, Any]:
@@ -54,7 +62,7 @@ def _script(node: Node) -> list[tuple[Matcher, Any]]:
         if ("when" in fields) == ("matches" in fields):
             raise rule.error("a rule has either `when` (the exact text) or `matches` (a pattern)")
         when = fields.get("when")
-        matcher = when.read(str).strip() if when else fields["matches"].read(re.Pattern)
+        matcher = when.read(str).strip() if when else _pattern(fields["matches"])
         if matcher in rules:
             raise rule.error("an earlier rule matches the same; to vary the answer, use `sequence`")
         if ("do" in fields) == ("sequence" in fields):
@@ -64,6 +72,17 @@ def _script(node: Node) -> list[tuple[Matcher, Any]]:
         else:
             rules[matcher] = _sequence(fields["sequence"], read_answer)
     return list(rules.items())
+
+
+def _pattern(node: Node) -> re.Pattern[str]:
+    """`/g./` may be meant for a path, so it cannot be refused. `/tmp/` plainly is one."""
+    pattern: re.Pattern[str] = node.read(re.Pattern)
+    if re.fullmatch(r"/(?=[^/]*[ .*+?|(\[\\]|[^/]+/i)[^/]+/[gimsu]?", pattern.pattern):
+        doubt = node.error(
+            "the slashes are a part of this pattern; remove them, or for a path begin with '[/]'"
+        )
+        warnings.warn_explicit(str(doubt), UserWarning, "acpsim", 0)
+    return pattern
 
 
 def _hooks(node: Node) -> dict[str, Any]:

@@ -130,6 +130,8 @@ def _pattern(node: Node) -> re.Pattern[str]:
     text = _text(node)
     if "\b" in text:
         raise node.error(r"in double quotes \b is a backspace; write \\b, or use single quotes")
+    if re.fullmatch(r"/(\^.*|.*[^\\]\$)/[gimsu]*", text):
+        raise node.error("a pattern has no slashes around it; remove them")
     try:
         return re.compile(text)
     except (re.error, OverflowError, RecursionError, FutureWarning) as error:

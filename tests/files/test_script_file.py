@@ -216,3 +216,25 @@ async def test_an_agent_plays_a_file_with_sequences(tmp_path):
         sessions = [await client.new_session("/project") for _ in range(2)]
         assert [session.result["n"] for session in sessions] == [1, 2]
         assert [(await session.prompt("no")).text for session in sessions] == ["first", "no!"]
+
+
+@pytest.mark.parametrize("pattern", ["/^go/", "/go$/i"])
+def test_slashes_around_a_pattern_that_cannot_match(load, pattern):
+    with pytest.raises(InputError, match="no slashes around it"):
+        load(f"script: [{{matches: '{pattern}', do: Hi}}]")
+
+
+@pytest.mark.parametrize("pattern", ["/g./", "/go/i", "/fix (.+)/"])
+def test_slashes_around_a_pattern_that_may_be_a_path(load, pattern):
+    with pytest.warns(UserWarning, match=r"agent.yaml:1.*the slashes are a part"):
+        load(f"script: [{{matches: '{pattern}', do: Hi}}]")
+
+
+@pytest.mark.parametrize("pattern", ["/tmp/", "/src/.*/", "[/]g./", "/help", r"/a/\$/"])
+def test_patterns_for_paths(load, pattern):
+    assert load(f"script: [{{matches: '{pattern}', do: Hi}}]")["script"][0][0].pattern == pattern
+
+
+def test_a_transcript_is_no_script():
+    with pytest.raises(InputError, match="play it with --replay"):
+        load_options(SAMPLE.with_name("transcript-v1.jsonl"))
