@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from acpsim._cli.command import take_command
 from acpsim._cli.console import stdout_console
 from acpsim._errors import InputError, suggestion
 from acpsim._fault import Fault
@@ -59,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", metavar="FILE", help="write the results as JSON")
     add("--junit", metavar="FILE", help="write the results as JUnit XML")
-    parser.set_defaults(command=[])
+    take_command(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -102,6 +103,9 @@ def run(args: argparse.Namespace) -> int:
     if signals:
         print(f"Stopped after {len(done)} of {len(faults)} faults.", file=sys.stderr)
         return 128 + signals[0]
+    if all(result.verdict == "skip" for result in results):
+        print("Every fault was skipped, so nothing was tested.", file=sys.stderr)
+        return 1
     return int(any(result.verdict == "fail" for result in results))
 
 

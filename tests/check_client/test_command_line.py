@@ -50,7 +50,7 @@ def test_relative_paths_and_placeholders(tmp_path):
     )
     wrapper.chmod(0o755)
     words = ["{here}", "client.py", "--agent={agent}", "--config=./bin", "exec", "{prompt}"]
-    status, _ = check("ignore-cancel", [str(wrapper), *words, "{other} ${here}", "{scratch}"])
+    status, _ = check("crlf", [str(wrapper), *words, "{other} ${here}", "{scratch}"])
     here, script, _, *rest, scratch, cwd, files = Path("seen").read_text().splitlines()
     assert (status, here, script) == (0, str(tmp_path), f"{tmp_path}/client.py")
     assert rest == [f"--config={tmp_path}/bin", "exec", "hello", "{other} ${here}"]
@@ -114,3 +114,14 @@ def test_a_reader_that_has_left_is_no_failed_check():
         process.stdout.close()
         assert process.wait(60) == 141
     assert json.loads(Path("report.json").read_text())["complete"]
+
+
+def test_a_check_that_skips_every_fault_fails(capsys):
+    status, results = check("ignore-cancel", client())
+    assert (status, verdicts(results)) == (1, {"ignore-cancel": "skip"})
+    assert "nothing was tested" in capsys.readouterr().err
+
+
+def test_a_command_in_quotes(capsys):
+    assert main(["check-client", "--", "sh client.sh {agent}"]) == 2
+    assert "remove the quotes" in capsys.readouterr().err

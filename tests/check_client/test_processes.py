@@ -47,7 +47,7 @@ def check_client(*words):
 def test_a_daemon_of_the_client_is_killed_and_a_bystander_is_not():
     with started(["sleep", "600"]) as bystander:
         script = f'{DAEMON}; mkdir -p locked/in; chmod 0 locked; "$@"'
-        assert check("ignore-cancel", in_shell(script))[0] == 0
+        assert check("crlf", in_shell(script))[0] == 0
         assert bystander.poll() is None
 
 

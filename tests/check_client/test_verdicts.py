@@ -69,6 +69,8 @@ def test_a_hang_says_where_things_stood():
         ("exit-at", "aborts", "fail", "It died of SIGKILL"),
         ("exit-at:start=true", "", "pass", "It reported an error"),
         ("exit-at:spawns=1", "reconnects", "pass", "It printed the reply"),
+        ("exit-at:spawns=1", "", "fail", "It did not recover"),
+        ("eof-before-exit:spawns=1", "always-succeeds", "fail", "It did not recover"),
         ("exit-at:spawns=2", "", "skip", "did not start the agent that often"),
         ("exit-at:after=99", "", "skip", "never came to the fault"),
         ("ignore-shutdown", "abandons", "warn", "left the agent running"),
@@ -91,7 +93,7 @@ def test_a_hang_says_where_things_stood():
 def test_one_fault(flags, flaws, verdict, reason):
     status, results = check(flags, client(*flaws.split()))
     (result,) = results.values()
-    assert (result["verdict"], status) == (verdict, int(verdict == "fail")), result
+    assert (result["verdict"], status) == (verdict, int(verdict in ("fail", "skip"))), result
     assert reason in result["reason"]
 
 

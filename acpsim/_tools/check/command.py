@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 
 from acpsim._errors import InputError
+from acpsim._files.programs import quotes_hint
 from acpsim._tools.check.agent import PROMPT
 from acpsim._tools.check.scratch import Scratch
 
@@ -38,13 +39,13 @@ class Command:
 
 
 def _program(word: str) -> str:
-    if "{" in word:
+    if "{" in word and not quotes_hint(word):
         return word
     if found := shutil.which(word):
         return _absolute(found)
     if "/" in word and os.path.exists(word):
         raise InputError(f"{word} is not executable; put its interpreter in front of it")
-    hint = f"; for the file here, write ./{word}" if os.path.isfile(word) else ""
+    hint = f"; for the file here, write ./{word}" if os.path.isfile(word) else quotes_hint(word)
     raise InputError(f"cannot find the program {word!r}{hint}")
 
 

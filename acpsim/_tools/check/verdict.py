@@ -35,6 +35,9 @@ def judge_fault(fault: Fault, story: Story, prints_reply: bool) -> tuple[Verdict
     if fault.outcome == "reply":
         if trouble := _missed_reply(story, prints_reply):
             return blame, trouble
+    elif fault.outcome == "error" and fault.spawns is not None:
+        if trouble := _missed_reply(story, prints_reply):
+            return blame, f"It did not recover, though `spawns` leaves a healthy agent. {trouble}"
     elif run.code != 0:
         return "pass", f"It reported an error{_unshown_data(story)}."
     elif story.stop_reason is None:
