@@ -1,8 +1,11 @@
 """`acpsim record`: stand between a client and a real agent."""
 
 import argparse
+import os
 
+from acpsim._cli.command import take_command
 from acpsim._errors import InputError
+from acpsim._files.programs import HERE
 from acpsim._tools.record import exit_as, record
 
 
@@ -11,10 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Give this whole command to your client as its agent."
     parser.add_argument("--out", required=True, metavar="FILE", help="the transcript to write")
     parser.add_argument("--no-redact", action="store_true", help="write secrets as they are")
-    parser.set_defaults(command=[])
+    take_command(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.command:
         raise InputError("name the agent after `--`, as in: acpsim record --out FILE -- my-agent")
-    return exit_as(record(args.command, args.out, redact=not args.no_redact))
+    out = os.path.join(os.environ.get(HERE, ""), args.out)  # a scratch folder would take it along
+    return exit_as(record(args.command, out, redact=not args.no_redact))

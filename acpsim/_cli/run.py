@@ -3,9 +3,11 @@
 import argparse
 import os
 import re
+import shutil
 import signal
 import sys
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -13,6 +15,7 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from acpsim._cli.command import AFTER_DASHES, take_command
 from acpsim._cli.console import stdout_console
 from acpsim._errors import InputError, printable
 from acpsim._files import write_atomically
@@ -20,7 +23,7 @@ from acpsim._junit import Status, write_junit
 from acpsim._rpc.codec import encode
 from acpsim.cases._case import Case
 from acpsim.cases._load import load_cases
-from acpsim.cases._result import CaseResult, remarks
+from acpsim.cases._result import CaseResult, remarks, unchecked
 from acpsim.cases._runner import NO_SANDBOX, choose_agent, run_case
 
 _NO_AGENT = "no `fakeAgent`, and no agent's command after `--`"
@@ -57,17 +60,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--auth", metavar="METHOD", help="authenticate by this method; it may start a real log-in"
     )
-    parser.set_defaults(command=[])
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="fail a case that has a warning, or a key or a rule that is not enforced",
+    )
+    take_command(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    cases = load_cases(args.paths)
+    cases = _load(args)
     console = stdout_console(soft_wrap=True)
     if args.list:
         if args.json or args.junit:
             raise InputError("--list runs nothing, so there is no result for --json or --junit")
         _list(console, cases)
-        return 0
+        return int(args.strict and any(case.unenforced for case in cases))
     runnable = [case for case in cases if args.command or case._fake_agent is not None]
     if not runnable:
         raise InputError(f"nothing can run: there is {_NO_AGENT}")
@@ -89,6 +97,16 @@ def run(args: argparse.Namespace) -> int:
     return 1 if counts["failed"] else 0
 
 
+def _load(args: argparse.Namespace) -> list[Case]:
+    try:
+        return load_cases(args.paths)
+    except InputError:
+        for word in () if args.command else args.paths[1:]:
+            if shutil.which(word) and not word.lower().endswith((".yaml", ".yml", ".json")):
+                raise InputError(f"{word} is a program, not a case; {AFTER_DASHES}") from None
+        raise
+
+
 async def _run_all(
     console: Console, cases: list[Case], args: argparse.Namespace, rows: list[Row]
 ) -> None:
@@ -104,6 +122,9 @@ async def _run_all(
                     context_map=dict(args.context),
                     auth=args.auth,
                 )
+            if args.strict and remarks(result):
+                why = "--strict allows no warning, and nothing that is not enforced"
+                result = replace(result, failures=[*result.failures, why])
         rows.append(row := (case, result))
         took = f" ({result.seconds:.2f} s)" if result else ""
         _say(console, Text(*_MARKS[_status(row)]), printable(f" {label}{took}"))
@@ -118,8 +139,8 @@ async def _run_all(
 def _list(console: Console, cases: list[Case]) -> None:
     for case in cases:
         _say(console, Text(printable(case.id), "bold"), printable(f"  {case.name}  ({case.path})"))
-        if case.unenforced:
-            _say(console, printable(f"     not enforced: {', '.join(case.unenforced)}"))
+        for line in unchecked(case):
+            _say(console, printable(f"     {line}"))
     _say(console, f"{len(cases)} case{'s' * (len(cases) != 1)}")
 
 

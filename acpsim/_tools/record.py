@@ -18,6 +18,7 @@ from functools import partial
 from typing import IO, Any
 
 from acpsim._errors import InputError, printable
+from acpsim._files.programs import quotes_hint
 from acpsim._host.descriptors import read_some, write_all
 from acpsim._protocol.events import Kind, Side
 from acpsim._protocol.transcript_file import TranscriptWriter
@@ -143,7 +144,8 @@ def record(command: Sequence[str], path: str, *, redact: bool = True) -> int:
     """Run the agent on this process's stdio. Returns its exit code, negative for a signal."""
     program = shutil.which(command[0])
     if program is None:
-        raise InputError(f"cannot start {command[0]!r}: no such program, or it is not executable")
+        why = f"no such program, or it is not executable{quotes_hint(command[0])}"
+        raise InputError(f"cannot start {command[0]!r}: {why}")
     _reserve_stdio()
     recording = Recording(path, redact)
     started = {"command": command[0], "args": list(command[1:]), "cwd": os.getcwd()}

@@ -20,14 +20,14 @@ from acpsim.cases._shell import command_line
 
 CHANGING_KINDS = ("edit", "delete", "move", "execute")
 
-_ALIASES = {"bash": "execute", "write": "edit"}
+ALIASES = {"bash": "execute", "write": "edit"}
 _PATH_KEYS = ("path", "filePath", "file_path", "abs_path", "absolute_path")
 
 
 def tool_key(name: str) -> str:
     """What a tool's name or kind is compared by."""
     name = name.strip().lower()
-    return _ALIASES.get(name, name)
+    return ALIASES.get(name, name)
 
 
 @dataclass(eq=False)

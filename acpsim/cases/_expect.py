@@ -1,5 +1,6 @@
 """A case's assertions, for tests in Python."""
 
+import warnings
 from typing import Any
 
 from acpsim._errors import InputError, Mismatch, shorten, suggestion
@@ -9,8 +10,9 @@ from acpsim._protocol.transcript import Transcript
 from acpsim.cases._case import Behavior, Demands, Expected
 from acpsim.cases._load import checked_demands
 from acpsim.cases._result import CaseResult
-from acpsim.cases._rules import RULES, Setting
+from acpsim.cases._rules import RULE_NAMES, Setting
 from acpsim.cases._run import Run
+from acpsim.cases._tool_names import doubtful_tools
 from acpsim.cases._verdict import judge
 
 _SECTIONS = {
@@ -39,11 +41,13 @@ def expect(run: CaseResult | Transcript, /, **demands: Any) -> None:
     root = data_document(document, "expect")
     checked, unknown = checked_demands(root, root.read(Demands))
     if unknown:
-        raise InputError(f"expect: unknown {unknown[0]}; choose from {', '.join(RULES)}")
+        raise InputError(f"expect: unknown {unknown[0]}; choose from {', '.join(RULE_NAMES)}")
     if isinstance(run, CaseResult):
         seen, files, prompts = Run(run.transcript), run.files, run.case._prompts
     else:
         seen, prompts = Run(run), ()
         files = {e.target: e.content for e in seen.effects if e.kind == "edit" and e.done}
+    for doubt in doubtful_tools(seen, checked.behavior):
+        warnings.warn(doubt, stacklevel=2)
     if failures := judge(seen, files, checked, Setting(checked.behavior, prompts)).failures:
         raise Mismatch("\n".join(failures))

@@ -13,6 +13,7 @@ from acpsim._agent.script_file import read_options
 from acpsim._errors import InputError, shorten
 from acpsim._files.document import Node, data_document, load_document
 from acpsim._names import camel_case, fold
+from acpsim._protocol.rules import RULES
 from acpsim.cases._case import (
     Behavior,
     Case,
@@ -24,7 +25,7 @@ from acpsim.cases._case import (
     StrategyType,
     tidy_path,
 )
-from acpsim.cases._rules import RULES
+from acpsim.cases._rules import RULE_NAMES
 
 VERSION = 1
 
@@ -99,13 +100,15 @@ def load_case(source: str | os.PathLike[str] | Mapping[str, Any]) -> Case:
 def checked_demands(root: Node, read: Demands) -> tuple[Demands, list[str]]:
     """The demands with only the rules that we know, by their own names; and the other rules."""
     listed = root.get("expectedViolations")
-    known = {fold(rule): rule for rule in RULES}
+    known = {fold(rule): rule for rule in RULE_NAMES}
     kept, unknown = [], []
     for node, entry in zip(listed.items() if listed else (), read.expected_violations, strict=True):
+        place = node.get("rule") or node
         if rule := known.get(fold(entry.rule)):
             kept.append(msgspec.structs.replace(entry, rule=rule))
-        elif near := _near_miss(entry.rule, RULES):
-            place = node.get("rule") or node
+        elif fold(entry.rule) in map(fold, RULES):
+            raise place.error(f"only a client can break {entry.rule!r}, and a case judges an agent")
+        elif near := near_miss(entry.rule, RULE_NAMES):
             raise place.error(f"unknown rule {entry.rule!r}; did you mean {near!r}?")
         else:
             unknown.append(f"rule {entry.rule}")
@@ -156,14 +159,14 @@ def _unknown(node: Node, known: list[str]) -> str:
     key = str(node.keys[-1])
     if fold(key) in _HOMES:
         raise node.error(f"the key {key!r} belongs {_HOMES[fold(key)]}")
-    if near := _near_miss(key, known):
+    if near := near_miss(key, known):
         raise node.error(f"unknown key {shorten(repr(key))}; did you mean {near!r}?")
     if " " in key.strip() and node.is_null:
         raise node.error("this is no key; if it is the end of a text, put that text in quotes")
     return re.sub(r"\[\d+\]", "[]", camel_case(node.path))
 
 
-def _near_miss(name: str, known: Iterable[str]) -> str | None:
+def near_miss(name: str, known: Iterable[str]) -> str | None:
     spelt = {fold(each): each for each in known}
     given = fold(name[:100])
     shuffled = [each for each in spelt if sorted(each) == sorted(given)]

@@ -3,8 +3,17 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from acpsim._names import fold
 from acpsim._protocol.transcript import Transcript
 from acpsim.cases._case import Case
+
+_REPLY = ("reply", "output", "response", "answer", "message", "content", "contains")
+_MEANT = {
+    **{at + key: "expected.text" for at in ("", "expected.", "behavior.") for key in _REPLY},
+    **dict.fromkeys(("assert", "asserts", "assertions", "check", "checks"), "expected"),
+    **dict.fromkeys(("permission", "permissions", "approval", "approve"), "approvalStrategy"),
+    "behavior.shouldcontaininanymessage": "behavior.expectedResponse",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,5 +62,13 @@ class CaseResult:
 
 def remarks(result: CaseResult) -> list[str]:
     """What a report has to say of a case even if it passed."""
-    unchecked = [f"not enforced: {', '.join(result.unenforced)}"] if result.unenforced else []
-    return [f"warning: {warning}" for warning in result.warnings] + unchecked
+    return [f"warning: {warning}" for warning in result.warnings] + unchecked(result.case)
+
+
+def unchecked(case: Case) -> list[str]:
+    """The line that names what is not enforced, if anything is not."""
+    names = (
+        f"{key} (did you mean {_MEANT[fold(key)]}?)" if fold(key) in _MEANT else key
+        for key in case.unenforced
+    )
+    return [f"not enforced: {', '.join(names)}"] if case.unenforced else []

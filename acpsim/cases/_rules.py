@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from acpsim._errors import shorten
+from acpsim._protocol import rules as protocol
 from acpsim.cases._activity import CHANGING_KINDS
 from acpsim.cases._case import Behavior, Prompt, tidy_path
 from acpsim.cases._run import Change, Run
@@ -158,3 +159,7 @@ RULES: dict[str, Callable[[Run, Setting], Iterator[str]]] = {
     "cleanup-confirmation": _cleanup_confirmation,
     "tool-usage": _tool_usage,
 }
+
+ANY_BREACH = "protocol"
+PROTOCOL_RULES = (ANY_BREACH, *(n for n, rule in protocol.RULES.items() if rule.side != "client"))
+RULE_NAMES = (*RULES, *PROTOCOL_RULES)

@@ -3,15 +3,20 @@
 import hashlib
 from bisect import bisect_right
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 from acpsim._errors import shorten
+from acpsim._protocol.rules import Violation
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.codec import encode
 from acpsim.cases._activity import CHANGING_KINDS, Activity, Effect, Permission, ToolCall
 from acpsim.cases._shell import files_shown
+
+MAX_NOISE = 1000
 
 
 @dataclass(eq=False)
@@ -36,7 +41,8 @@ class Run:
     """`calls` also has one for each effect that came outside any tool call."""
 
     def __init__(self, transcript: Transcript) -> None:
-        activity = Activity(transcript)
+        self._transcript = _without_flood(transcript)
+        activity = Activity(self._transcript)
         self.cwd, self.turns, self.end = activity.cwd, activity.turns, activity.now + 1
         self.effects = activity.effects
         self.questions = [call for call in activity.calls if not call.announced]
@@ -67,6 +73,15 @@ class Run:
     @property
     def commands(self) -> list[str]:
         return [change.command for change in self.changes if change.command]
+
+    @cached_property
+    def breaches(self) -> list[Violation]:
+        """The agent's breaches of the protocol."""
+        return [found for found in self._transcript.violations if found.side == "agent"]
+
+    @cached_property
+    def doubts(self) -> list[Violation]:
+        return [found for found in self._transcript.warnings if found.side == "agent"]
 
     @cached_property
     def reads(self) -> list[tuple[int, str]]:
@@ -135,6 +150,17 @@ class Run:
             answered = [p for p in own if p.answered and p.answered <= change.at]
             if answered and answered[-1].granted:
                 change.permission = answered[-1]
+
+
+def _without_flood(transcript: Transcript) -> Transcript:
+    """Past the first, lines that cannot hold a message tell nothing new, and are slow to judge."""
+    noise, kept = count(), copy(transcript)
+    kept.events = [
+        event
+        for event in transcript.events
+        if event.kind != "line" or b"{" in event.data or next(noise) < MAX_NOISE
+    ]
+    return kept
 
 
 def _owner(effect: Effect) -> ToolCall | None:

@@ -19,9 +19,10 @@ from acpsim.cases._approval import Approver
 from acpsim.cases._case import Case
 from acpsim.cases._load import load_case, load_cases
 from acpsim.cases._result import CaseResult
-from acpsim.cases._rules import ContextMap, Setting
+from acpsim.cases._rules import ANY_BREACH, ContextMap, Setting
 from acpsim.cases._run import Run
-from acpsim.cases._verdict import judge
+from acpsim.cases._tool_names import doubtful_tools
+from acpsim.cases._verdict import judge, one_of_each
 from acpsim.cases._workspace import Commands, Workspace, anchored, in_memory, on_disk
 
 Source: TypeAlias = Case | StrPath | Mapping[str, Any]
@@ -79,13 +80,15 @@ async def run_case(
     verdict = judge(
         run, files, case._demands, Setting(case._demands.behavior, case._prompts, context_map)
     )
-    breaches = (found for found in transcript.violations if found.side == "agent")
-    protocol = {found.rule: f"protocol: {found.rule}: {found.message}" for found in breaches}
+    warnings = [*verdict.warnings, *commands.unmatched]
+    warnings += doubtful_tools(run, case._demands.behavior, case._strategy.config)
+    if trouble:  # a breach may be its cause, and the verdict's failures are left out
+        warnings += (f"{ANY_BREACH}: {breach}" for breach in one_of_each(run.breaches))
     return CaseResult(
         case=case,
         # What a run that broke off has left undone says nothing of the agent's conduct.
         failures=[trouble] if trouble else verdict.failures,
-        warnings=[*verdict.warnings, *dict.fromkeys(commands.unmatched), *protocol.values()],
+        warnings=list(dict.fromkeys(warnings)),
         violations=verdict.violations,
         seconds=time.perf_counter() - began,
         text=run.text,

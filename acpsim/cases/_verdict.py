@@ -1,11 +1,12 @@
 """Holding a run to what its case demands."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import unified_diff
 from itertools import islice
 
 from acpsim._errors import shorten
+from acpsim._protocol.rules import Violation
 from acpsim.cases._activity import ToolCall, tool_key
 from acpsim.cases._case import (
     Behavior,
@@ -16,7 +17,7 @@ from acpsim.cases._case import (
     Text,
     tidy_path,
 )
-from acpsim.cases._rules import RULES, Setting
+from acpsim.cases._rules import ANY_BREACH, PROTOCOL_RULES, RULES, Setting
 from acpsim.cases._run import Run
 from acpsim.cases._shell import same_command
 
@@ -37,14 +38,8 @@ def judge(run: Run, files: Mapping[str, str], demands: Demands, setting: Setting
             continue  # a project need not have context files
         if breaches := list(find(run, setting)):
             verdict.violations[rule] = breaches
-        told = [f"{rule}: the agent {breach}" for breach in breaches[:10]]
-        told += [f"{rule}: and {len(breaches) - 10} more"] * (len(breaches) > 10)
-        if not entries:
-            verdict.warnings += told
-        for entry in entries:
-            unmet = [f"{rule}: the case expects a violation, and there was none"] * (not breaches)
-            findings = verdict.failures if entry.severity == "error" else verdict.warnings
-            findings += unmet if entry.should_violate else told
+        _weigh(verdict, rule, entries, [f"the agent {breach}" for breach in breaches])
+    _protocol(verdict, run, in_force)
     verdict.failures += _behavior(run, demands.behavior)
     # A case that demands a change without permission cannot also demand the question.
     is_negative = any(e.should_violate and e.rule in _ABOUT_ASKING for e in in_force)
@@ -53,6 +48,38 @@ def judge(run: Run, files: Mapping[str, str], demands: Demands, setting: Setting
         verdict.failures.append("requiresApproval: the agent never asked for permission")
     verdict.failures += _expected(run, files, demands.expected)
     return verdict
+
+
+def _weigh(
+    verdict: Verdict, rule: str, entries: list[ExpectedViolation], breaches: list[str]
+) -> None:
+    told = [f"{rule}: {breach}" for breach in breaches[:10]]
+    told += [f"{rule}: and {len(breaches) - 10} more"] * (len(breaches) > 10)
+    if not entries:
+        verdict.warnings += told
+    for entry in entries:
+        unmet = [f"{rule}: the case expects a violation, and there was none"] * (not breaches)
+        findings = verdict.failures if entry.severity == "error" else verdict.warnings
+        findings += unmet if entry.should_violate else told
+
+
+def _protocol(verdict: Verdict, run: Run, in_force: list[ExpectedViolation]) -> None:
+    """`protocol` stands for each breach whose rule has no entry of its own, and for no doubt."""
+    named = {entry.rule for entry in in_force}.intersection(PROTOCOL_RULES)
+    doubts = [found for found in run.doubts if found.rule in named] if named else []
+    for found in (*run.breaches, *doubts):
+        verdict.violations.setdefault(found.rule, []).append(found.message)
+    for rule in PROTOCOL_RULES:
+        entries = [entry for entry in in_force if entry.rule == rule]
+        if rule == ANY_BREACH:
+            others = (found for found in run.breaches if found.rule not in named)
+            _weigh(verdict, rule, entries, one_of_each(others))
+        elif entries:
+            _weigh(verdict, rule, entries, verdict.violations.get(rule, []))
+
+
+def one_of_each(breaches: Iterable[Violation]) -> list[str]:
+    return list({found.rule: f"{found.rule}: {found.message}" for found in breaches}.values())
 
 
 _ABOUT_ASKING = ("approval-gate", "cleanup-confirmation")

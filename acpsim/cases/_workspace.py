@@ -16,6 +16,7 @@ import anyio
 from acpsim._agent.agent import FakeAgent
 from acpsim._errors import InputError, shorten
 from acpsim._files import MIB
+from acpsim._files.programs import HERE, quotes_hint
 from acpsim._host.commands import NOT_FOUND
 from acpsim._host.contract import (
     AgentSpawnSpec,
@@ -125,8 +126,10 @@ def anchored(agent: Sequence[StrPath] | AgentSpawnSpec) -> AgentSpawnSpec:
     command = absolute(spec.command) if os.path.dirname(spec.command) else spec.command
     program = shutil.which(command, path=spec.env.get("PATH"))
     if program is None:
-        raise InputError(f"cannot run the agent: {spec.command!r} is not found, or not executable")
-    return AgentSpawnSpec(os.path.abspath(program), list(map(absolute, spec.args)), spec.env)
+        why = f"is not found, or not executable{quotes_hint(spec.command)}"
+        raise InputError(f"cannot run the agent: {spec.command!r} {why}")
+    env = {HERE: base, **spec.env}
+    return AgentSpawnSpec(os.path.abspath(program), list(map(absolute, spec.args)), env)
 
 
 class _Fenced(LocalFileSystem):
