@@ -73,8 +73,6 @@ def test_a_check_that_is_stopped_leaves_nothing(number, leftovers):
     flags = "--json report.json --timeout 600 --jobs 1 --fault ignore-shutdown --fault crlf"
     command = check_client(*flags.split(), "--", *in_shell(script, "abandons"))
     options = {"stderr": subprocess.PIPE, "start_new_session": True}
-    # A shell has its background jobs ignore SIGINT, and these tests may be one.
-    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with fifo("hanging") as hanging, started(command, **options) as process:
         assert read(hanging) == b"\n"
         assert len(leftovers()) >= 5
