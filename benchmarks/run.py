@@ -5,6 +5,7 @@ Contenders take turns within each round, and each keeps its best round.
 
 import asyncio
 import gc
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -148,6 +149,7 @@ def show(seconds):
 
 
 async def main():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each start would time the compiler
     parts = [against_the_sdk, sweep_against_by_hand, memory, growth]
     for part in parts:
         if part.__name__ in sys.argv or len(sys.argv) == 1:

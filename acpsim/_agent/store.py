@@ -23,8 +23,8 @@ class Session(msgspec.Struct, eq=False):
 
 
 def update_line(session_id: str, update: Json) -> bytes:
-    params = {"sessionId": session_id, "update": update}
-    return encode({"jsonrpc": "2.0", "method": "session/update", "params": params})
+    params = encode({"sessionId": session_id, "update": update})
+    return b'{"jsonrpc":"2.0","method":"session/update","params":' + params + b"}"
 
 
 def history_lines(session: Session) -> Iterator[bytes]:

@@ -45,7 +45,8 @@ class Child:
 
     def run(self) -> None:
         """Let the program go on. Call this on the loop's thread."""
-        with self.lock:
+        self.lock.acquire()  # half the cost of `with`, on every write of the client
+        try:
             if self._program is None:
                 return
             if self._running:  # a user's function has come back here from within the program
@@ -58,6 +59,8 @@ class Child:
                 self._running = False
             if deadline != self._deadline and self.returncode is None:
                 self._set_timer(deadline)
+        finally:
+            self.lock.release()
         if self.changes.waiters:
             self.changes.announce()
 

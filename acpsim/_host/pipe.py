@@ -42,6 +42,10 @@ class Pipe:
             while splits and splits[0] == self._taken:
                 splits.popleft()
                 self.at_split = True
-        data = bytes(buffer if len(buffer) <= limit else buffer[:limit])
-        del buffer[: len(data)]
+        if len(buffer) <= limit:
+            data = b"" + buffer  # twice as fast as bytes(buffer)
+            buffer.clear()
+        else:
+            data = b"" + buffer[:limit]
+            del buffer[:limit]
         return data

@@ -77,7 +77,8 @@ def accept_params(method: str, params: Any) -> Json:
     counts as {}. The params of a method outside the protocol are not checked.
     """
     try:
-        msgspec.convert(params, _params_shape(method), dec_hook=_choose)
+        # With no `dec_hook` this takes half the time, and only params with a choice miss it.
+        msgspec.convert(params, _params_shape(method))
     except (msgspec.ValidationError, UnicodeEncodeError):
         return _accept(METHODS[method].params if method in METHODS else None, params, "params")
     spotless: Json = params
