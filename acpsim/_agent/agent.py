@@ -169,20 +169,21 @@ class FakeAgent:
         return Child(loop, partial(AgentProgram, self._shared, log, number))
 
     def _serve_stdio(self, transcript: Any, state: Any, *, keep: bool) -> NoReturn:
+        from acpsim._files.programs import as_typed
         from acpsim._host.stdio import StdioLoop
 
         loop = StdioLoop()
         if state is not None:
             from acpsim._agent.state_file import FileStore
 
-            self._shared.store = FileStore(state)
+            self._shared.store = FileStore(as_typed(state))
         elif self._shared.counts_spawns():
             print("acpsim: without --state, every process is the first spawn", file=sys.stderr)
         number = self._shared.store.count("spawn")
         if transcript is not None:
             from acpsim._protocol.transcript_file import TranscriptWriter
 
-            log = TranscriptWriter(transcript, "agent").log(loop.now)
+            log = TranscriptWriter(as_typed(transcript), "agent").log(loop.now)
         elif keep:
             log = self.transcript._log(number, loop.now)
         else:

@@ -1,11 +1,10 @@
 """`acpsim record`: stand between a client and a real agent."""
 
 import argparse
-import os
 
 from acpsim._cli.command import take_command
 from acpsim._errors import InputError
-from acpsim._files.programs import HERE
+from acpsim._files.programs import as_typed
 from acpsim._tools.record import exit_as, record
 
 
@@ -20,5 +19,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not args.command:
         raise InputError("name the agent after `--`, as in: acpsim record --out FILE -- my-agent")
-    out = os.path.join(os.environ.get(HERE, ""), args.out)  # a scratch folder would take it along
-    return exit_as(record(args.command, out, redact=not args.no_redact))
+    return exit_as(record(args.command, as_typed(args.out), redact=not args.no_redact))

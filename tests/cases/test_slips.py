@@ -113,6 +113,12 @@ def test_a_recording_outlives_the_scratch_folder(run):
     assert Transcript.load("rec.jsonl").messages("client")[-1]["method"] == "session/prompt"
 
 
+def test_the_fake_agents_files_outlive_the_scratch_folder(run, tmp_path):
+    assert run("--", *ACPSIM_AGENT, "--transcript", "own.jsonl", "--state", "state") == 0
+    assert Transcript.load("own.jsonl").messages("client")[-1]["method"] == "session/prompt"
+    assert "acp-session-1" in (tmp_path / "state").read_text()
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [(["sh", "agent.sh"], "go after `--`"), (["--", "sh agent.sh"], "remove the quotes")],
