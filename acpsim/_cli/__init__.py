@@ -1,6 +1,7 @@
 """The command line. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand. Returns 0 if all is well, 1 if a check failed, 2 for bad usage or input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for what the terminal's encoding lacks
     words = list(sys.argv[1:] if argv is None else argv)
     name = words[0] if words and words[0] in COMMANDS else _choose_command(words)
     # Only the chosen module is imported: `acpsim agent` must start quickly.

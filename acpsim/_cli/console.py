@@ -1,8 +1,5 @@
 """The console that results are printed on."""
 
-import io
-import sys
-
 from rich.console import Console
 
 
@@ -12,7 +9,5 @@ class _Console(Console):
 
 
 def stdout_console(*, soft_wrap: bool = False) -> Console:
-    """Text stays as it is, but for escapes of what the terminal's encoding lacks."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    """Text stays as it is: nothing in it is read as markup."""
     return _Console(highlight=False, markup=False, emoji=False, soft_wrap=soft_wrap)

@@ -5,7 +5,7 @@ import json
 
 import msgspec
 
-from acpsim._cli.show import add_file_argument, load_with_notes, print_anywhere
+from acpsim._cli.show import add_file_argument, load_with_notes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"version": 1, **report}, indent=2, default=msgspec.structs.asdict))
     else:
         for finding in found:
-            print_anywhere(f"{finding.severity}: {finding}")
+            print(f"{finding.severity}: {finding}")
         counts = _count(len(violations), "violation"), _count(len(warnings), "warning")
         print(f"{' and '.join(counts)} in {_count(len(transcript.events), 'event')}")
     return 1 if violations else 0

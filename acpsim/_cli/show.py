@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     transcript = load_with_notes(args.file)
-    print_anywhere(transcript.mermaid().rstrip() if args.mermaid else str(transcript))
+    print(transcript.mermaid().rstrip() if args.mermaid else str(transcript))
     return 0
 
 
@@ -29,9 +29,3 @@ def load_with_notes(path: str) -> Transcript:
     for note in transcript.notes:
         print(f"{printable(path)}: {note}", file=sys.stderr)
     return transcript
-
-
-def print_anywhere(text: str) -> None:
-    """Print, with escapes for what the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
