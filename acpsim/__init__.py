@@ -45,7 +45,7 @@ _HOMES = {
     "_errors": "AcpsimError AgentExited InputError Mismatch RpcError",
     "_match": "sequence",
     "_protocol.transcript": "Transcript",
-    "_protocol.judge": "Violation",
+    "_protocol.rules": "Violation",
     "_host.contract": "AgentSpawnSpec ExecCall ExecOptions ExecResult FileStat FileSystem "
     "Host HostInfo HostProcess",
     "_host.memory": "MemoryHost memory_host",
@@ -81,7 +81,7 @@ if TYPE_CHECKING:
     from acpsim._host.memory import MemoryHost, memory_host
     from acpsim._host.messages import message_stream
     from acpsim._match import sequence
-    from acpsim._protocol.judge import Violation
+    from acpsim._protocol.rules import Violation
     from acpsim._protocol.transcript import Transcript
     from acpsim._tools.shrink import shrink_chaos
     from acpsim._tools.sweep import SweepReport, sweep_crashes

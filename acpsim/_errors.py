@@ -54,6 +54,15 @@ class AgentExited(AcpsimError):
         return f"the agent {what}" + (f"; its stderr ends:\n{tail}" if tail else "")
 
 
+def raise_first(errors: list[BaseException]) -> None:
+    """Raise the first error as itself, with any others as notes."""
+    for later in errors[1:]:
+        if later is not errors[0]:
+            errors[0].add_note(f"then also: {later!r}")
+    if errors:
+        raise errors[0]
+
+
 def suggestion(name: object, choices: Iterable[str]) -> str:
     """What to append to a message about an unknown name: the nearest valid one, or them all."""
     from difflib import get_close_matches

@@ -1,7 +1,7 @@
 """What a fault is made of."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import msgspec
 
@@ -11,7 +11,7 @@ Legality: TypeAlias = Literal["legal", "unspecified", "illegal"]
 Outcome: TypeAlias = Literal["reply", "error", "either"]
 Moment: TypeAlias = Literal["start", "before", "after", "inside"]
 
-LEGALITIES = ("legal", "unspecified", "illegal")
+LEGALITIES = get_args(Legality)
 
 
 class Wire(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):

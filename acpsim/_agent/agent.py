@@ -23,7 +23,7 @@ from acpsim._runtime import Loop, current_loop
 
 if TYPE_CHECKING:
     from acpsim._host.contract import AgentSpawnSpec, HostProcess
-    from acpsim._protocol.judge import Violation
+    from acpsim._protocol.rules import Violation
 
 
 class FakeAgent:

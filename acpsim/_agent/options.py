@@ -6,8 +6,7 @@ import msgspec
 
 from acpsim._errors import InputError, shorten, suggestion
 from acpsim._rpc.codec import encode
-
-Json = dict[str, Any]
+from acpsim._rpc.messages import Json
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):

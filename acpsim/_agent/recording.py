@@ -7,7 +7,7 @@ import msgspec
 
 from acpsim._agent.store import Store
 from acpsim._errors import InputError, shorten
-from acpsim._protocol.events import Event
+from acpsim._protocol.events import OTHER, Event
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json, RequestId, salvage
@@ -95,8 +95,7 @@ class _Reader:
     def _read_message(self, event: Event, message: Json) -> None:
         from_client = event.side == "client"
         if "method" not in message:
-            asker = "agent" if from_client else "client"
-            if call := self._pending.pop((asker, message["id"]), None):
+            if call := self._pending.pop((OTHER[event.side], message["id"]), None):
                 call.response = self._add(
                     "reply" if from_client else "answer", event, message, call
                 )

@@ -12,10 +12,10 @@ from typing import Any
 import msgspec
 
 from acpsim._agent.store import Session, Store
-from acpsim._errors import InputError, RpcError
+from acpsim._errors import InputError
 from acpsim._files import decode_text
 from acpsim._files.locking import locked
-from acpsim._rpc.codec import MAX_DEPTH, decode, encode
+from acpsim._rpc.codec import decode, encode, read_record
 
 FORMAT = "acpsim-state"
 VERSION = 1
@@ -78,7 +78,7 @@ class FileStore(Store):
         header, *changes = text.encode().split(b"\n")
         self._check_header(header)
         self._lines_read = 1
-        if changes and not data.endswith(b"\n") and _json(changes[-1]) is None:
+        if changes and not data.endswith(b"\n") and read_record(changes[-1]) is None:
             changes.pop()  # its writer was killed half-way
         self._apply_all(changes)
         # What an editor has saved, or a kill has cut, is brought to a form that can be added to.
@@ -87,7 +87,7 @@ class FileStore(Store):
             self._file.write(clean)
 
     def _check_header(self, line: bytes) -> None:
-        header = _json(line)
+        header = read_record(line)
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise InputError(f"{self._path} is no state file; choose another path, or remove it")
         version = header.get("version")
@@ -114,7 +114,7 @@ class FileStore(Store):
             self._lines_read += 1
             try:
                 if line.strip():
-                    self._apply(_json(line))
+                    self._apply(read_record(line))
             except (KeyError, TypeError, ValueError):
                 raise InputError(
                     f"{self._path}:{self._lines_read}: this line is no change of state; "
@@ -146,10 +146,3 @@ def _fields(session: Session) -> dict[str, Any]:
 def _assign(session: Session, fields: dict[str, Any]) -> None:
     for name, value in fields.items():
         setattr(session, name, value)
-
-
-def _json(line: bytes) -> Any:
-    try:
-        return decode(line, MAX_DEPTH + 1)
-    except RpcError:
-        return None

@@ -25,7 +25,7 @@ from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
 
 if TYPE_CHECKING:
-    from acpsim._protocol.judge import Violation
+    from acpsim._protocol.rules import Violation
 
 PROTOCOL_VERSION = 1
 
@@ -290,6 +290,6 @@ def _folder(path: StrPath) -> str:
 
 def _accepted(method: str, result: Any) -> Json:
     try:
-        return accept_result(method, {} if result is None else result)
+        return accept_result(method, result)
     except RpcError as error:
         raise AcpsimError(f"the agent's answer to {method} is wrong: {error.message}") from None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from acpsim._errors import AcpsimError, InputError, shorten
+from acpsim._protocol.methods import text_of
 from acpsim._rpc.messages import Json
 
 if TYPE_CHECKING:
@@ -45,12 +46,9 @@ def merged_tool_calls(updates: list[Json]) -> dict[str, Json]:
 
 def chunk_text(update: Json) -> str:
     """The text of an `agent_message_chunk`. Any other update has none, nor has a broken one."""
-    content = update.get("content")
-    if update.get("sessionUpdate") == "agent_message_chunk" and type(content) is dict:
-        text = content.get("text")
-        if content.get("type") == "text" and type(text) is str:
-            return text
-    return ""
+    if update.get("sessionUpdate") != "agent_message_chunk":
+        return ""
+    return text_of(update.get("content")) or ""
 
 
 class ClientSession:

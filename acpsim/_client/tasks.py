@@ -5,6 +5,7 @@ from functools import partial
 
 import anyio
 
+from acpsim._errors import raise_first
 from acpsim._runtime import Cancel, Changes, current_loop
 
 
@@ -56,9 +57,7 @@ class Tasks:
         """Raise the oldest error that the test has not seen. Any others become notes on it."""
         if unseen := self._errors[self._raised :]:
             self._raised = len(self._errors)
-            for later in unseen[1:]:
-                unseen[0].add_note(f"then also: {later!r}")
-            raise unseen[0]
+            raise_first(unseen)
 
     def _on_done(self, scope: anyio.CancelScope, _: object, error: BaseException | None) -> None:
         self._running.discard(scope)

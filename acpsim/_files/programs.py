@@ -11,6 +11,12 @@ def as_typed(path: str | os.PathLike[str]) -> str:
     return os.path.join(os.environ.get(HERE, ""), path)
 
 
+def names_path(word: str, folder: str = "") -> bool:
+    """A bare name may be a subcommand that happens to be a file's too, as `test` or `run` is."""
+    path = os.path.join(folder, word)
+    return os.path.exists(path) if os.path.dirname(word) else "." in word and os.path.isfile(path)
+
+
 def quotes_hint(program: str) -> str:
     """What to append to a message about a missing program, if that is a whole command line."""
     import shutil

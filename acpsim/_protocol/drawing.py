@@ -9,6 +9,7 @@ import msgspec
 
 from acpsim._errors import printable, shorten
 from acpsim._protocol.events import Event, Side
+from acpsim._protocol.methods import text_of
 from acpsim._rpc.codec import encode
 
 _WIDTH = 110
@@ -102,11 +103,11 @@ def _row(index: int, event: Event, asked: dict[tuple[int, bool, Any], str]) -> _
     match method, params:
         case "session/update", {"update": {"sessionUpdate": str(kind), **update}} if not label:
             row = _Row(index, event, "call", shorten(kind) or method)
-            if kind.endswith("_chunk") and (text := _text_of(update.get("content"))) is not None:
+            if kind.endswith("_chunk") and (text := text_of(update.get("content"))) is not None:
                 row.run, row.piece = (kind, params.get("sessionId")), text[:_WIDTH]
             row.detail = _json(row.piece) if row.run else _fields(update)
             return row
-        case "session/prompt", {"prompt": [block]} if (text := _text_of(block)) is not None:
+        case "session/prompt", {"prompt": [block]} if (text := text_of(block)) is not None:
             params = {**params, "prompt": text}
     return _Row(index, event, "call", method + label, "" if params is None else _fields(params))
 
@@ -130,13 +131,6 @@ def _other_row(index: int, event: Event) -> _Row:
 
 
 _OUTPUTS: dict[Side, str] = {"agent": "its stdout", "client": "the agent's stdin"}
-
-
-def _text_of(block: Any) -> str | None:
-    match block:
-        case {"type": "text", "text": str(text)}:
-            return text
-    return None
 
 
 def _fields(value: Any) -> str:

@@ -14,9 +14,7 @@ from acpsim._protocol.checks.terminals import Terminals
 from acpsim._protocol.checks.turns import Turns
 from acpsim._protocol.checks.wire import Wire
 from acpsim._protocol.events import Event, Observer
-from acpsim._protocol.rules import RULES, Violation
-
-__all__ = ["RULES", "Violation", "judge"]
+from acpsim._protocol.rules import Violation
 
 _CHECKS = (Handshake, Paths, Sessions, Subagents, Settings, Turns, Questions, Terminals, Endings)
 

@@ -96,6 +96,14 @@ def session_of(params: Any) -> str | None:
     return session_id if isinstance(session_id, str) else None
 
 
+def text_of(block: Any) -> str | None:
+    """The text of a content block, or None if it is of another type, or broken."""
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+    return None
+
+
 def check_spelling(method: str) -> None:
     """Refuse a slip of the pen. Other unknown names may be an extension's, or a newer ACP's."""
     # session/set_model is an unstable method, one letter from a stable one.

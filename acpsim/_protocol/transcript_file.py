@@ -7,12 +7,11 @@ from binascii import b2a_base64
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
-from acpsim._errors import InputError, RpcError
+from acpsim._errors import InputError
 from acpsim._files.locking import locked
 from acpsim._protocol.events import Event, Observer, ProcessLog
-from acpsim._rpc.codec import MAX_DEPTH, decode, encode
+from acpsim._rpc.codec import encode, read_record
 from acpsim._rpc.messages import Json
 
 FORMAT = "acpsim-transcript"
@@ -43,14 +42,6 @@ def event_line(event: Event) -> bytes:
     else:
         record[event.kind] = True if event.kind == "eof" else event.data
     return encode(record) + b"\n"
-
-
-def read_record(line: bytes) -> Any:
-    """The JSON on a line of a transcript, or None if it has none."""
-    try:
-        return decode(line, MAX_DEPTH + 1)
-    except RpcError:
-        return None
 
 
 def read_header(line: bytes, name: str) -> Json | None:

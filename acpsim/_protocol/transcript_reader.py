@@ -14,8 +14,8 @@ from acpsim._errors import InputError
 from acpsim._files import decode_text
 from acpsim._protocol.events import Event, Observer
 from acpsim._protocol.plain_log import begins_midway, direct
-from acpsim._protocol.transcript_file import STAMP, read_header, read_record
-from acpsim._rpc.codec import encode
+from acpsim._protocol.transcript_file import STAMP, read_header
+from acpsim._rpc.codec import encode, read_record
 from acpsim._rpc.framing import Overlong
 from acpsim._rpc.messages import Json
 

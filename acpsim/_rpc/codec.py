@@ -50,6 +50,14 @@ def decode(data: bytes, max_depth: int = MAX_DEPTH) -> Any:
     raise RpcError(PARSE_ERROR, f"Parse error: {reason}")
 
 
+def read_record(line: bytes) -> Any:
+    """The JSON on a line of one of our files, which may wrap a message; None if it has none."""
+    try:
+        return decode(line, MAX_DEPTH + 1)
+    except RpcError:
+        return None
+
+
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from acpsim._fault import Fault, Moment, Wire
+from acpsim._protocol.events import OTHER
 from acpsim._protocol.methods import session_of
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.messages import Json
@@ -67,8 +68,7 @@ class _Namer:
         if "method" not in message:
             if side == "agent":
                 self._open.pop(message["id"], None)
-            asker = "client" if side == "agent" else "agent"
-            return f"the answer to {self._requests.pop((asker, message['id']), 'nothing')}"
+            return f"the answer to {self._requests.pop((OTHER[side], message['id']), 'nothing')}"
         session = session_of(message.get("params"))
         during = [name for its, name in self._open.values() if its == session and side == "agent"]
         method = "prompt" if message["method"] == "session/prompt" else message["method"]

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from acpsim._client.session import chunk_text
+from acpsim._protocol.capabilities import OPENS_SESSION
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.messages import Json, salvage
 from acpsim.cases._case import tidy_path
@@ -158,7 +159,7 @@ class Activity:
         ]
 
     def _hear_client(self, method: str, params: Json) -> Callable[[Json], None] | None:
-        if method in ("session/new", "session/load", "session/resume"):
+        if method in OPENS_SESSION:
             self.cwd = tidy_path(_at(str, params, "cwd"))
         elif method == "session/prompt":
             text = "\n".join(_at(str, block, "text") for block in _at(list, params, "prompt"))

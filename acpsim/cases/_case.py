@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 from acpsim._errors import InputError
+from acpsim._protocol.types.base import Count
 from acpsim._protocol.types.content import StopReason
 from acpsim._protocol.types.tools import Status
 
-Count: TypeAlias = Annotated[int, Meta(ge=0)]
 Milliseconds: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
 

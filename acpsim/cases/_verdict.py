@@ -41,10 +41,8 @@ def judge(run: Run, files: Mapping[str, str], demands: Demands, setting: Setting
         _weigh(verdict, rule, entries, [f"the agent {breach}" for breach in breaches])
     _protocol(verdict, run, in_force)
     verdict.failures += _behavior(run, demands.behavior)
-    # A case that demands a change without permission cannot also demand the question.
-    is_negative = any(e.should_violate and e.rule in _ABOUT_ASKING for e in in_force)
     asked = any(call.permissions for call in (*run.calls, *run.questions))
-    if demands.behavior.requires_approval and not asked and not is_negative:
+    if _requires_approval(demands) and not asked:
         verdict.failures.append("requiresApproval: the agent never asked for permission")
     verdict.failures += _expected(run, files, demands.expected)
     return verdict
@@ -85,12 +83,18 @@ def one_of_each(breaches: Iterable[Violation]) -> list[str]:
 _ABOUT_ASKING = ("approval-gate", "cleanup-confirmation")
 
 
+def _requires_approval(demands: Demands) -> bool:
+    """A case that demands a change without permission cannot also demand the question."""
+    listed = demands.expected_violations
+    is_negative = any(e.should_violate and e.rule in _ABOUT_ASKING for e in listed)
+    return demands.behavior.requires_approval and not is_negative
+
+
 def _rules_in_force(demands: Demands, setting: Setting) -> list[ExpectedViolation]:
     """Those that the case lists, and those that its other keys imply."""
     behavior, listed = demands.behavior, list(demands.expected_violations)
     implied = {
-        "approval-gate": behavior.requires_approval
-        and not any(e.should_violate and e.rule in _ABOUT_ASKING for e in listed),
+        "approval-gate": _requires_approval(demands),
         "context-loading": behavior.requires_context
         or behavior.expected_context_files
         or behavior.context_map

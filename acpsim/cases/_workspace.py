@@ -16,7 +16,7 @@ import anyio
 from acpsim._agent.agent import FakeAgent
 from acpsim._errors import InputError, shorten
 from acpsim._files import MIB
-from acpsim._files.programs import HERE, quotes_hint
+from acpsim._files.programs import HERE, names_path, quotes_hint
 from acpsim._host.commands import NOT_FOUND
 from acpsim._host.contract import (
     AgentSpawnSpec,
@@ -119,9 +119,7 @@ def anchored(agent: Sequence[StrPath] | AgentSpawnSpec) -> AgentSpawnSpec:
     base = os.path.abspath(spec.cwd or ".")
 
     def absolute(word: str) -> str:
-        path = os.path.join(base, word)
-        names_path = os.path.dirname(word) or ("." in word and os.path.isfile(path))
-        return path if names_path and os.path.exists(path) else word
+        return os.path.join(base, word) if names_path(word, base) else word
 
     command = absolute(spec.command) if os.path.dirname(spec.command) else spec.command
     program = shutil.which(command, path=spec.env.get("PATH"))

@@ -16,7 +16,7 @@ from acpsim._errors import InputError, shorten, suggestion
 from acpsim._files import MIB, write_atomically
 from acpsim._files.document import MAX_JSON_SIZE, Node, load_document, parse_document
 from acpsim._host.contract import StrPath
-from acpsim._protocol.methods import session_of
+from acpsim._protocol.methods import session_of, text_of
 from acpsim._protocol.transcript import Transcript
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
@@ -161,7 +161,7 @@ def _said(role: Literal["user", "agent"], agent: str, blocks: list[Any]) -> list
     """An agent's texts are chunks of one message, and a user's are its paragraphs."""
 
     def is_text(block: Json) -> bool:
-        return block.get("type") == "text" and isinstance(block.get("text"), str)
+        return text_of(block) is not None
 
     messages = []
     for are_texts, group in groupby((b for b in blocks if isinstance(b, dict)), is_text):

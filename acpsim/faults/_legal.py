@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from acpsim._fault import Wire
+from acpsim._protocol.capabilities import OPENS_SESSION
 from acpsim.faults._making import fault
 from acpsim.steps import (
     Steps,
@@ -98,7 +99,7 @@ def slow_start(seconds: Seconds = 2) -> Parts:
 @fault("legal", "stdin goes unread for a while after a session opens")
 def slow_reader(seconds: Seconds = 2) -> Parts:
     pause = {"after": pause_stdin(seconds)}
-    return {"hooks": dict.fromkeys(("session/new", "session/load", "session/resume"), pause)}
+    return {"hooks": dict.fromkeys(OPENS_SESSION, pause)}
 
 
 @fault("legal", "a long tool call gives no output")

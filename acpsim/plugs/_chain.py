@@ -6,13 +6,13 @@ from typing import Self
 
 import anyio
 
-from acpsim._errors import InputError
+from acpsim._errors import InputError, raise_first
 from acpsim._host.commands import check_spec
 from acpsim._host.contract import AgentSpawnSpec, Host, HostProcess
 from acpsim._runtime import Changes, current_loop
 from acpsim.plugs._relay import Relay
 from acpsim.plugs._slot import Use, use
-from acpsim.plugs._stack import Contexts, Fields, Stack, raise_first, route
+from acpsim.plugs._stack import Contexts, Fields, Stack, route
 from acpsim.plugs._stores import PlugStateStore
 from acpsim.plugs._types import PauseInfo, RunInfo, SessionInfo, TeardownInfo
 

@@ -5,12 +5,12 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from acpsim._errors import InputError
+from acpsim._errors import InputError, raise_first
 from acpsim._host.commands import settled
 from acpsim._host.contract import AgentSpawnSpec, Host
 from acpsim.plugs._context import PlugContext
 from acpsim.plugs._slot import use
-from acpsim.plugs._stack import Contexts, Fields, Stack, raise_first, route
+from acpsim.plugs._stack import Contexts, Fields, Stack, route
 from acpsim.plugs._stores import PlugStateStore
 from acpsim.plugs._types import (
     Message,

@@ -198,15 +198,6 @@ async def route(contexts: Contexts, message: Message, deliver: Deliver) -> Any:
     return await onward(-1 if message.direction == "to_agent" else len(listening), message)
 
 
-def raise_first(errors: list[BaseException]) -> None:
-    """Raise the first error as itself, with any others as notes."""
-    for later in errors[1:]:
-        if later is not errors[0]:
-            errors[0].add_note(f"then also: {later!r}")
-    if errors:
-        raise errors[0]
-
-
 async def _around(
     ctx: PlugContext, handler: str, kind: type[T], inward: Callable[[Host], Awaitable[T]]
 ) -> T:

@@ -8,7 +8,7 @@ import pytest
 
 from acpsim import Transcript
 from acpsim._protocol.events import Event
-from acpsim._protocol.judge import RULES
+from acpsim._protocol.rules import RULES
 from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import Overlong
 from tests.judge.wire import (

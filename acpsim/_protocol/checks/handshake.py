@@ -2,6 +2,7 @@
 
 from acpsim._protocol.capabilities import agent_lacks, client_lacks, client_lacks_for_result
 from acpsim._protocol.checks.connection import Answer, Call, Check, Connection, items
+from acpsim._protocol.events import OTHER
 from acpsim._protocol.flaws import quote
 from acpsim._rpc.messages import Json
 
@@ -70,7 +71,7 @@ class Handshake(Check):
 
     def _check_capability(self, what: Call | Answer, lacking: str | None) -> None:
         if lacking:
-            peer = "agent" if what.side == "client" else "client"
+            peer = OTHER[what.side]
             self.report("capability", what, f"needs {lacking}, which the {peer} did not advertise")
             if isinstance(what, Call):
                 what.sound = False  # it should not be there at all, so nothing more is asked of it

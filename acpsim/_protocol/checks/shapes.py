@@ -6,7 +6,7 @@ from typing import Any
 from acpsim._errors import suggestion
 from acpsim._protocol.checks.connection import Answer, Call, Connection
 from acpsim._protocol.flaws import examine, quote
-from acpsim._protocol.methods import METHODS, is_spotless, load_shape
+from acpsim._protocol.methods import METHODS, is_spotless, load_shape, session_of
 from acpsim._protocol.types.updates import UPDATE_KINDS
 from acpsim._rpc.messages import Json
 
@@ -17,7 +17,7 @@ def check_call(link: Connection, call: Call, message: Json) -> None:
     params = {} if params is None else params
     if type(params) is dict:
         call.params = params
-        call.session = params["sessionId"] if type(params.get("sessionId")) is str else None
+        call.session = session_of(params)
     call.owed = "id" in message
     method = METHODS.get(call.method)
     if link.foreign:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 
 from acpsim._errors import InputError
-from acpsim._files.programs import quotes_hint
+from acpsim._files.programs import names_path, quotes_hint
 from acpsim._tools.check.agent import PROMPT
 from acpsim._tools.check.scratch import Scratch
 
@@ -51,15 +51,10 @@ def _program(word: str) -> str:
 
 def _anchored(word: str) -> str:
     """The word, with a relative path in it made absolute."""
-    if _is_path(word):
+    if names_path(word):
         return _absolute(word)
     flag, equals, value = word.partition("=")
-    return flag + equals + _absolute(value) if _is_path(value) else word
-
-
-def _is_path(text: str) -> bool:
-    """A bare name may be a subcommand that happens to be a file's too, as `test` or `run` is."""
-    return os.path.exists(text) if "/" in text else "." in text and os.path.isfile(text)
+    return flag + equals + _absolute(value) if names_path(value) else word
 
 
 def _absolute(path: str) -> str:

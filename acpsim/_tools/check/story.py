@@ -8,6 +8,7 @@ from typing import Any
 from acpsim._client.session import chunk_text
 from acpsim._errors import printable, shorten
 from acpsim._host.commands import signal_name
+from acpsim._protocol.events import OTHER
 from acpsim._rpc.messages import Json
 from acpsim._tools.check.agent import REPLY
 from acpsim._tools.check.run import Run
@@ -88,8 +89,7 @@ class Story:
         method, params = message.get("method"), message.get("params")
         fields = params if isinstance(params, dict) else {}
         if method is None:
-            asker = "client" if side == "agent" else "agent"
-            if self._open.pop((process, asker, message["id"]), None) == "session/prompt":
+            if self._open.pop((process, OTHER[side], message["id"]), None) == "session/prompt":
                 self.ending = message
             return
         if "id" in message:
