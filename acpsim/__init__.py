@@ -42,31 +42,34 @@ __all__ = [
 ]
 
 _HOMES = {
-    "_errors": "AcpsimError AgentExited InputError Mismatch RpcError",
-    "_match": "sequence",
-    "_protocol.transcript": "Transcript",
-    "_protocol.rules": "Violation",
-    "_host.contract": "AgentSpawnSpec ExecCall ExecOptions ExecResult FileStat FileSystem "
-    "Host HostInfo HostProcess",
+    "_base.errors": "AcpsimError AgentExited InputError Mismatch RpcError",
+    "_base.match": "sequence",
+    "_transcript.transcript": "Transcript",
+    "_judge.rules": "Violation",
+    "_host.contract": "ExecCall ExecOptions ExecResult FileStat FileSystem Host HostInfo",
+    "_process.spawn": "AgentSpawnSpec HostProcess",
     "_host.memory": "MemoryHost memory_host",
     "_host.local": "local_host",
-    "_host.messages": "message_stream",
+    "_process.messages": "message_stream",
     "_host.install": "install_agent",
-    "_virtual_time": "virtual_time",
+    "_base.virtual_time": "virtual_time",
     "_agent.agent": "FakeAgent fake_agent",
     "_client.session": "ClientSession Reply",
     "_client.client": "FakeClient fake_client",
-    "_tools.sweep": "SweepReport sweep_crashes",
-    "_tools.shrink": "shrink_chaos",
+    "_explore.sweep": "SweepReport sweep_crashes",
+    "_explore.shrink": "shrink_chaos",
 }
 
 if TYPE_CHECKING:
     from acpsim._agent.agent import FakeAgent, fake_agent
+    from acpsim._base.errors import AcpsimError, AgentExited, InputError, Mismatch, RpcError
+    from acpsim._base.match import sequence
+    from acpsim._base.virtual_time import virtual_time
     from acpsim._client.client import FakeClient, fake_client
     from acpsim._client.session import ClientSession, Reply
-    from acpsim._errors import AcpsimError, AgentExited, InputError, Mismatch, RpcError
+    from acpsim._explore.shrink import shrink_chaos
+    from acpsim._explore.sweep import SweepReport, sweep_crashes
     from acpsim._host.contract import (
-        AgentSpawnSpec,
         ExecCall,
         ExecOptions,
         ExecResult,
@@ -74,18 +77,14 @@ if TYPE_CHECKING:
         FileSystem,
         Host,
         HostInfo,
-        HostProcess,
     )
     from acpsim._host.install import install_agent
     from acpsim._host.local import local_host
     from acpsim._host.memory import MemoryHost, memory_host
-    from acpsim._host.messages import message_stream
-    from acpsim._match import sequence
-    from acpsim._protocol.rules import Violation
-    from acpsim._protocol.transcript import Transcript
-    from acpsim._tools.shrink import shrink_chaos
-    from acpsim._tools.sweep import SweepReport, sweep_crashes
-    from acpsim._virtual_time import virtual_time
+    from acpsim._judge.rules import Violation
+    from acpsim._process.messages import message_stream
+    from acpsim._process.spawn import AgentSpawnSpec, HostProcess
+    from acpsim._transcript.transcript import Transcript
 else:
 
     def __getattr__(name: str) -> object:

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import msgspec
 
-from acpsim._errors import InputError
+from acpsim._base.errors import InputError
 
 Legality: TypeAlias = Literal["legal", "unspecified", "illegal"]
 Outcome: TypeAlias = Literal["reply", "error", "either"]

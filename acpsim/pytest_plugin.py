@@ -31,7 +31,7 @@ _MARKERS = (
 def acp_agent(request: pytest.FixtureRequest) -> Iterator[FakeAgent]:
     """A default fake agent; `configure` changes it. A client's violation fails the test."""
     from acpsim._agent.agent import fake_agent
-    from acpsim._tools import in_pytest
+    from acpsim._pytest import agents as in_pytest
 
     allowed = in_pytest.allowed_rules(request.node)
     faults = [request.getfixturevalue("acp_fault")] if "acp_fault" in request.fixturenames else []
@@ -97,7 +97,7 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "acp_fault" in metafunc.fixturenames:
-        from acpsim._tools import in_pytest
+        from acpsim._pytest import agents as in_pytest
 
         faults = in_pytest.chosen_faults(metafunc.definition)
         metafunc.parametrize("acp_fault", faults, indirect=True, ids=[f.name for f in faults])
@@ -120,7 +120,7 @@ def pytest_fixture_setup(
         # What a wider fixture makes outlives the test that happened to need it first.
         return (yield from _registering_in(None))
     if marker := request.node.get_closest_marker("acp_virtual_time"):
-        from acpsim._tools import virtual_marker
+        from acpsim._pytest import virtual_marker
 
         with virtual_marker.around_fixture(marker, fixturedef.func, request):
             return (yield)
@@ -131,7 +131,7 @@ def pytest_fixture_setup(
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     with ExitStack() as stack:
         if marker := item.get_closest_marker("acp_virtual_time"):
-            from acpsim._tools import virtual_marker
+            from acpsim._pytest import virtual_marker
 
             stack.enter_context(virtual_marker.around_test(marker, item))
         yield
@@ -146,7 +146,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
         yield
     finally:
         if agents := item.stash.get(_AGENTS, None):
-            from acpsim._tools import in_pytest
+            from acpsim._pytest import agents as in_pytest
 
             in_pytest.close_all(agents, item)
 
@@ -157,7 +157,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.failed and (agents := item.stash.get(_AGENTS, None)):
-        from acpsim._tools import in_pytest
+        from acpsim._pytest import agents as in_pytest
 
         report.sections += in_pytest.sections(agents)
     return report

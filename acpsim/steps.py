@@ -11,10 +11,10 @@ from typing import Any, Protocol, TypeAlias, get_args
 
 import msgspec
 
-from acpsim._errors import INTERNAL_ERROR, InputError, shorten, suggestion
-from acpsim._names import camel_case
-from acpsim._protocol.types.content import StopReason
-from acpsim._protocol.types.tools import Kind, Status
+from acpsim._base.errors import INTERNAL_ERROR, InputError, shorten, suggestion
+from acpsim._base.names import camel_case
+from acpsim._protocol.v1.types.content import StopReason
+from acpsim._protocol.v1.types.tools import Kind, Status
 from acpsim._rpc.codec import encode
 
 __all__ = [

@@ -8,18 +8,23 @@ import acpsim
 
 PACKAGE = Path(acpsim.__file__).parent
 LAYERS = [
-    "_errors _names _registry",
-    "_match _runtime _virtual_time",
+    "_base _registry",
     "_rpc",
     "_files",
-    "_junit _protocol",
-    "_host",
+    "_protocol",
+    "_traffic",
+    "_judge",
+    "_transcript",
+    "_process",
+    "_intercept",
+    "_host _net",
     "steps _fault",
     "faults",
     "_agent _client",
+    "_record services",
     "plugs cases conversations ssh",
     "laws",
-    "_tools",
+    "_explore _check_client _serve _pytest",
     "_cli pytest_plugin",
     "__init__ __main__",
 ]

@@ -14,7 +14,7 @@ from acpsim._agent.link import Link
 from acpsim._agent.scheduler import Work
 from acpsim._agent.store import Session, history_lines, update_line
 from acpsim._agent.turns import cancel_turns
-from acpsim._errors import (
+from acpsim._base.errors import (
     AUTH_REQUIRED,
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -24,8 +24,8 @@ from acpsim._errors import (
     shorten,
     suggestion,
 )
-from acpsim._protocol.capabilities import OPENS_SESSION, agent_lacks
-from acpsim._protocol.methods import accept_params
+from acpsim._protocol.v1.capabilities import OPENS_SESSION, agent_lacks
+from acpsim._protocol.v1.methods import accept_params
 from acpsim._rpc.messages import Json
 
 _NEED_OPEN_SESSION = (

@@ -12,18 +12,18 @@ from acpsim import _registry
 from acpsim._agent.program import AgentProgram
 from acpsim._agent.shared import Shared
 from acpsim._agent.views import Arrivals, responses
-from acpsim._errors import InputError, Mismatch, RpcError
-from acpsim._host.child import SIGKILL, Child
-from acpsim._match import describe
-from acpsim._protocol.events import ProcessLog
-from acpsim._protocol.methods import check_spelling
-from acpsim._protocol.transcript import Transcript
+from acpsim._base.errors import InputError, Mismatch, RpcError
+from acpsim._base.match import describe
+from acpsim._base.runtime import Loop, current_loop
+from acpsim._process.child import SIGKILL, Child
+from acpsim._protocol.v1.methods import check_spelling
 from acpsim._rpc.messages import Json, error_from_json
-from acpsim._runtime import Loop, current_loop
+from acpsim._traffic.events import ProcessLog
+from acpsim._transcript.transcript import Transcript
 
 if TYPE_CHECKING:
-    from acpsim._host.contract import AgentSpawnSpec, HostProcess
-    from acpsim._protocol.rules import Violation
+    from acpsim._judge.rules import Violation
+    from acpsim._process.spawn import AgentSpawnSpec, HostProcess
 
 
 class FakeAgent:
@@ -49,7 +49,7 @@ class FakeAgent:
 
     async def spawn(self, spec: AgentSpawnSpec) -> HostProcess:
         """Start a new process in memory. Pass this method as `memory_host(spawn=agent.spawn)`."""
-        from acpsim._host.process import MemoryProcess
+        from acpsim._process.memory import MemoryProcess
 
         loop = current_loop()
         await loop.checkpoint()
@@ -170,7 +170,7 @@ class FakeAgent:
 
     def _serve_stdio(self, transcript: Any, state: Any, *, keep: bool) -> NoReturn:
         from acpsim._files.programs import as_typed
-        from acpsim._host.stdio import StdioLoop
+        from acpsim._process.stdio import StdioLoop
 
         loop = StdioLoop()
         if state is not None:
@@ -181,7 +181,7 @@ class FakeAgent:
             print("acpsim: without --state, every process is the first spawn", file=sys.stderr)
         number = self._shared.store.count("spawn")
         if transcript is not None:
-            from acpsim._protocol.transcript_file import TranscriptWriter
+            from acpsim._transcript.writer import TranscriptWriter
 
             log = TranscriptWriter(as_typed(transcript), "agent").log(loop.now)
         elif keep:

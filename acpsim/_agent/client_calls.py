@@ -4,9 +4,9 @@ from typing import Any
 
 from acpsim._agent.context import Answered, Scope, StepFailed
 from acpsim._agent.scheduler import Signal, Unwind, Work
-from acpsim._errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
-from acpsim._protocol.capabilities import client_lacks
-from acpsim._protocol.methods import METHODS, accept_result
+from acpsim._base.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
+from acpsim._protocol.v1.capabilities import client_lacks
+from acpsim._protocol.v1.methods import METHODS, accept_result
 from acpsim._rpc.messages import Json, RequestId
 
 PERMISSION = "session/request_permission"

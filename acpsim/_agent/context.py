@@ -13,7 +13,7 @@ import msgspec
 from acpsim._agent.link import Link
 from acpsim._agent.scheduler import Fiber, Signal, Unwind, Work
 from acpsim._agent.store import Session, update_line
-from acpsim._errors import InputError, RpcError
+from acpsim._base.errors import InputError, RpcError
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call

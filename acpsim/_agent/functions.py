@@ -12,8 +12,8 @@ from acpsim._agent.link import Link, Task
 from acpsim._agent.scheduler import Group, Signal, Unwind, Work, forever
 from acpsim._agent.script import Answer, read_answer
 from acpsim._agent.store import Session
-from acpsim._errors import AcpsimError, InputError, RpcError
-from acpsim._match import Series
+from acpsim._base.errors import AcpsimError, InputError, RpcError
+from acpsim._base.match import Series
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step, Steps, _flatten
 

@@ -9,7 +9,7 @@ from acpsim._agent.functions import play_answer
 from acpsim._agent.mischief import ReadyFault
 from acpsim._agent.scheduler import Work
 from acpsim._agent.script import Hook
-from acpsim._protocol.capabilities import has
+from acpsim._protocol.v1.capabilities import has
 
 
 class _Due(msgspec.Struct):

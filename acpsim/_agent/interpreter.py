@@ -8,7 +8,7 @@ from acpsim._agent import client_calls
 from acpsim._agent.client_calls import given, new_call_id, require, with_paths
 from acpsim._agent.context import Answered, NoSession, Scope, StepFailed, ToolCall, text_block
 from acpsim._agent.scheduler import Group, Signal, Unwind, Work, forever
-from acpsim._errors import INTERNAL_ERROR, RpcError
+from acpsim._base.errors import INTERNAL_ERROR, RpcError
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step
 

@@ -13,11 +13,11 @@ from acpsim._agent.output import Output
 from acpsim._agent.scheduler import Scheduler, Signal
 from acpsim._agent.shared import Shared
 from acpsim._agent.store import Session
-from acpsim._host.child import Child
-from acpsim._protocol.events import ProcessLog
+from acpsim._base.runtime import Cancel
+from acpsim._process.child import Child
 from acpsim._rpc.messages import Json, RequestId
 from acpsim._rpc.peer import Peer
-from acpsim._runtime import Cancel
+from acpsim._traffic.events import ProcessLog
 
 if TYPE_CHECKING:
     from acpsim._agent.context import Context

@@ -7,7 +7,7 @@ import msgspec
 
 from acpsim._agent.options import check_option
 from acpsim._agent.script import Hook, Hooks, fixed_steps, read_hooks
-from acpsim._errors import InputError, shorten
+from acpsim._base.errors import InputError, shorten
 from acpsim._fault import HEALTHY, Fault, Wire, changed_settings
 
 _ENDINGS = ("fail", "stop", "crash", "hang")

@@ -7,7 +7,7 @@ from typing import Any
 from acpsim._agent.link import Link
 from acpsim._agent.options import Options
 from acpsim._agent.store import Session
-from acpsim._protocol.capabilities import has
+from acpsim._protocol.v1.capabilities import has
 from acpsim._rpc.messages import Json
 
 _AGENT_INFO = {"name": "acpsim", "version": "1"}

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from acpsim._errors import InputError, shorten, suggestion
+from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
 

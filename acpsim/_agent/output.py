@@ -9,10 +9,10 @@ from acpsim._agent.mischief import Mischief
 from acpsim._agent.scheduler import Scheduler, Signal, Work, forever
 from acpsim._agent.shaping import shaper_for
 from acpsim._fault import HEALTHY, Moment
-from acpsim._host.child import SIGPIPE, Child
-from acpsim._host.pipe import CAPACITY, Pipe
-from acpsim._protocol.events import Event, ProcessLog
+from acpsim._process.child import SIGPIPE, Child
+from acpsim._process.pipe import CAPACITY, Pipe
 from acpsim._rpc.framing import LineSplitter
+from acpsim._traffic.events import Event, ProcessLog
 
 
 class _Frame(msgspec.Struct):

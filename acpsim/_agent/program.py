@@ -10,13 +10,13 @@ from acpsim._agent.link import Link
 from acpsim._agent.scheduler import Work
 from acpsim._agent.serving import serve
 from acpsim._agent.shared import Shared
-from acpsim._errors import InputError, Mismatch
-from acpsim._host.child import Child
-from acpsim._protocol.events import ProcessLog
+from acpsim._base.errors import InputError, Mismatch
+from acpsim._process.child import Child
 from acpsim._rpc.framing import LineSplitter
+from acpsim._traffic.events import ProcessLog
 
 if TYPE_CHECKING:
-    from acpsim._agent.replay import Replay
+    from acpsim._agent.replay.player import Replay
 
 # How long users' async functions may run on after the end of stdin, in seconds.
 HANDLER_GRACE = 1.0
@@ -30,9 +30,9 @@ class AgentProgram:
         self._link = Link(shared, child, log, spawn)
         self._replay: Replay | None = None
         if shared.replay:
-            from acpsim._agent import replay
+            from acpsim._agent.replay import player
 
-            self._replay = replay.Replay(shared.replay, self._link)
+            self._replay = player.Replay(shared.replay, self._link)
         self._link.peer.on_call = partial(serve, self._link, self._replay)
         self._splitter = LineSplitter()
         self._lines: deque[bytes] = deque()

@@ -6,8 +6,8 @@ from acpsim._agent.client_calls import PERMISSION
 from acpsim._agent.context import Context
 from acpsim._agent.functions import LiveTurn
 from acpsim._agent.script import Answer
-from acpsim._errors import Mismatch, shorten
-from acpsim._match import explain_miss, match
+from acpsim._base.errors import Mismatch, shorten
+from acpsim._base.match import explain_miss, match
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step, ask, hang, request, say
 

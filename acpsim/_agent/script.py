@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import msgspec
 
 from acpsim import steps
-from acpsim._errors import InputError, shorten, suggestion
-from acpsim._match import Matcher, Series, check_matcher, describe
-from acpsim._protocol.methods import METHODS, check_spelling
+from acpsim._base.errors import InputError, shorten, suggestion
+from acpsim._base.match import Matcher, Series, check_matcher, describe
+from acpsim._protocol.v1.methods import METHODS, check_spelling
 from acpsim._rpc.codec import encode
 from acpsim.steps import Step, _flatten
 

@@ -13,12 +13,12 @@ from acpsim._agent.mischief import read_faults
 from acpsim._agent.options import Options, check_option
 from acpsim._agent.script import read_hooks
 from acpsim._agent.script_file_steps import keep_texts, read_answer
-from acpsim._errors import InputError
+from acpsim._base.errors import InputError
+from acpsim._base.match import Matcher, sequence
+from acpsim._base.names import fold
 from acpsim._files import read_text
 from acpsim._files.document import MAX_JSON_SIZE, Node, parse_document, refuse_key
 from acpsim._files.typed import is_blank
-from acpsim._match import Matcher, sequence
-from acpsim._names import fold
 
 VERSION = 1
 

@@ -7,10 +7,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from acpsim import steps
-from acpsim._errors import shorten, suggestion
+from acpsim._base.errors import shorten, suggestion
+from acpsim._base.names import camel_case, fold
 from acpsim._files.document import Node, refuse_key
 from acpsim._files.typed import is_blank
-from acpsim._names import camel_case, fold
 from acpsim.steps import Step
 
 _MAKERS: dict[str, Callable[..., Step]] = {

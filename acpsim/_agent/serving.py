@@ -13,15 +13,15 @@ from acpsim._agent.hooks import DueHooks
 from acpsim._agent.link import Link
 from acpsim._agent.prompts import begin_turn, choose_answer
 from acpsim._agent.scheduler import Cancelled, Work
-from acpsim._errors import METHOD_NOT_FOUND, REQUEST_CANCELLED, RpcError, shorten
-from acpsim._protocol.capabilities import OPENS_SESSION
-from acpsim._protocol.methods import accept_params, session_of
+from acpsim._base.errors import METHOD_NOT_FOUND, REQUEST_CANCELLED, RpcError, shorten
+from acpsim._protocol.v1.capabilities import OPENS_SESSION
+from acpsim._protocol.v1.methods import accept_params, session_of
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
 
 if TYPE_CHECKING:
-    from acpsim._agent.replay import Replay
+    from acpsim._agent.replay.player import Replay
 
 _SERVED = {*acp.HANDLERS, "session/prompt"}
 _END_TURN = {"stopReason": "end_turn"}

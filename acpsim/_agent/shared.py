@@ -10,13 +10,13 @@ from acpsim._agent.mischief import ReadyFault, draw_chaos, read_faults
 from acpsim._agent.options import BEHAVIOURS, Options, with_changes
 from acpsim._agent.script import Hooks, Rule, fixed_steps, read_hooks, read_script
 from acpsim._agent.store import Store
-from acpsim._match import Series
-from acpsim._runtime import Changes
+from acpsim._base.match import Series
+from acpsim._base.runtime import Changes
 
 if TYPE_CHECKING:
     from acpsim._agent.link import Link
-    from acpsim._agent.recording import Recording
-    from acpsim._host.child import Child
+    from acpsim._agent.replay.recording import Recording
+    from acpsim._process.child import Child
 
 _DEFAULTS = Options()
 
@@ -88,6 +88,6 @@ def _read(name: str, value: Any) -> Any:
 
         check_methods(value)
         return dict(value)
-    from acpsim._agent.recording import Recording
+    from acpsim._agent.replay.recording import Recording
 
     return Recording(value)

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from acpsim._agent.store import Session, Store
-from acpsim._errors import InputError
+from acpsim._base.errors import InputError
 from acpsim._files import decode_text
 from acpsim._files.locking import locked
 from acpsim._rpc.codec import decode, encode, read_record

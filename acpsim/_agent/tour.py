@@ -7,7 +7,7 @@ from typing import Any
 
 from acpsim._agent import offers
 from acpsim._agent.context import Context, chunk, text_block
-from acpsim._protocol.capabilities import has
+from acpsim._protocol.v1.capabilities import has
 from acpsim.steps import (
     Step,
     Steps,

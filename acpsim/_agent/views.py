@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from acpsim._errors import shorten
-from acpsim._protocol.transcript import Transcript
+from acpsim._base.errors import shorten
 from acpsim._rpc.messages import Json
+from acpsim._transcript.transcript import Transcript
 
 
 def responses(transcript: Transcript) -> Iterator[tuple[str, Json]]:

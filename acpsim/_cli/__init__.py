@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from acpsim._errors import InputError, printable
+from acpsim._base.errors import InputError, printable
 
 COMMANDS = {
     "demo": "play the built-in prompts and a crash in memory, and draw the exchange",

@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from acpsim._base.errors import InputError, suggestion
 from acpsim._cli.command import take_command
 from acpsim._cli.console import stdout_console
-from acpsim._errors import InputError, suggestion
 from acpsim._fault import Fault
-from acpsim._protocol.rules import RULES
+from acpsim._judge.rules import RULES
 from acpsim.faults._catalogue import ALL, from_words
 
 if TYPE_CHECKING:
-    from acpsim._tools.check.checker import Checker, Result
+    from acpsim._check_client.checker import Checker, Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,9 +66,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if os.name != "posix":
         raise InputError("this command needs Linux or macOS; on Windows, run it in WSL")
-    from acpsim._tools.check import report
-    from acpsim._tools.check.checker import Checker, Settings, cores
-    from acpsim._tools.check.run import Stopped
+    from acpsim._check_client import report
+    from acpsim._check_client.checker import Checker, Settings, cores
+    from acpsim._check_client.run import Stopped
 
     _check_flags(args)
     faults = {words: from_words(words) for words in args.fault} or {f.name: f for f in ALL}

@@ -5,10 +5,10 @@ import argparse
 import anyio
 
 from acpsim._agent.agent import FakeAgent, fake_agent
+from acpsim._base.errors import AgentExited
 from acpsim._client.client import fake_client
-from acpsim._errors import AgentExited
-from acpsim._host.contract import AgentSpawnSpec
 from acpsim._host.memory import memory_host
+from acpsim._process.spawn import AgentSpawnSpec
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,10 +2,10 @@
 
 import argparse
 
+from acpsim._base.errors import InputError
 from acpsim._cli.command import take_command
-from acpsim._errors import InputError
 from acpsim._files.programs import as_typed
-from acpsim._tools.record import exit_as, record
+from acpsim._record.proxy import exit_as, record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,11 +15,11 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
+from acpsim._base.errors import InputError, printable
 from acpsim._cli.command import AFTER_DASHES, take_command
 from acpsim._cli.console import stdout_console
-from acpsim._errors import InputError, printable
 from acpsim._files import write_atomically
-from acpsim._junit import Status, write_junit
+from acpsim._files.junit import Status, write_junit
 from acpsim._rpc.codec import encode
 from acpsim.cases._case import Case
 from acpsim.cases._load import load_cases

@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from acpsim._errors import printable
-from acpsim._protocol.transcript import Transcript
+from acpsim._base.errors import printable
+from acpsim._transcript.transcript import Transcript
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

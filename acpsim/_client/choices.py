@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeAlias
 
-from acpsim._errors import InputError, shorten, suggestion
+from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._rpc.messages import Json
 
 Permissions: TypeAlias = Literal["allow", "reject", "cancel"] | Callable[[Json], Any]

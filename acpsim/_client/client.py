@@ -9,23 +9,24 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
+from acpsim._base.errors import AcpsimError, InputError, RpcError, shorten, suggestion
+from acpsim._base.names import camel_case
+from acpsim._base.tasks import Tasks
 from acpsim._client.choices import Elicit, Permissions, check_choices
 from acpsim._client.connection import Connection
-from acpsim._client.desk import Desk, withdraw
 from acpsim._client.requests import Requests
+from acpsim._client.responder import Responder, withdraw
 from acpsim._client.session import ClientSession
-from acpsim._client.tasks import Tasks
-from acpsim._errors import AcpsimError, InputError, RpcError, shorten, suggestion
-from acpsim._host.contract import Host, HostProcess, StrPath
-from acpsim._names import camel_case
-from acpsim._protocol.capabilities import agent_lacks
-from acpsim._protocol.methods import accept_params, accept_result, session_of
-from acpsim._protocol.transcript import Transcript
+from acpsim._host.contract import Host
+from acpsim._process.spawn import HostProcess, StrPath
+from acpsim._protocol.v1.capabilities import agent_lacks
+from acpsim._protocol.v1.methods import accept_params, accept_result, session_of
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
+from acpsim._transcript.transcript import Transcript
 
 if TYPE_CHECKING:
-    from acpsim._protocol.rules import Violation
+    from acpsim._judge.rules import Violation
 
 PROTOCOL_VERSION = 1
 
@@ -77,7 +78,7 @@ class FakeClient:
         if self._opened:
             raise AcpsimError("a fake client opens once; make a new one for a new process")
         tasks = Tasks()
-        self._desk = Desk(
+        self._responder = Responder(
             tasks,
             self.capabilities,
             self._host,
@@ -204,7 +205,7 @@ class FakeClient:
                 self._add_update(self._session(session_id), call.params["update"])
         elif self._requests.crosses_cancel(call) and withdraw(call):
             return
-        self._desk.take(call)
+        self._responder.take(call)
 
     def _add_update(self, session: ClientSession, update: Json) -> None:
         session.updates.append(update)

@@ -8,14 +8,14 @@ from copy import copy
 import anyio
 from anyio.abc import ByteReceiveStream
 
-from acpsim._client.tasks import Tasks
-from acpsim._errors import PARSE_ERROR, AcpsimError, AgentExited, RpcError, shorten
-from acpsim._host.contract import HostProcess
-from acpsim._protocol.events import ProcessLog
+from acpsim._base.errors import PARSE_ERROR, AcpsimError, AgentExited, RpcError, shorten
+from acpsim._base.runtime import Changes
+from acpsim._base.tasks import Tasks
+from acpsim._process.spawn import HostProcess
 from acpsim._rpc.framing import LineSplitter, Overlong
 from acpsim._rpc.messages import NoMessage, error_from_json, parse, salvage
 from acpsim._rpc.peer import Call, Peer
-from acpsim._runtime import Changes
+from acpsim._traffic.events import ProcessLog
 
 # A real process's exit and the ends of its pipes arrive a moment apart, in any order.
 LINGER = 0.5

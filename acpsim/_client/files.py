@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 
-from acpsim._errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+from acpsim._base.errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
 from acpsim._host.contract import Host
 from acpsim._rpc.messages import Json
 

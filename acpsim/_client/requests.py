@@ -6,10 +6,10 @@ from typing import Any
 
 import anyio
 
+from acpsim._base.errors import AcpsimError, InputError, RpcError
 from acpsim._client.connection import Connection
-from acpsim._client.desk import withdraw
-from acpsim._errors import AcpsimError, InputError, RpcError
-from acpsim._protocol.methods import session_of
+from acpsim._client.responder import withdraw
+from acpsim._protocol.v1.methods import session_of
 from acpsim._rpc.peer import Call
 
 _PROMPT, _CANCEL = "session/prompt", "session/cancel"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from acpsim._errors import AcpsimError, InputError, shorten
-from acpsim._protocol.methods import text_of
+from acpsim._base.errors import AcpsimError, InputError, shorten
+from acpsim._protocol.v1.methods import text_of
 from acpsim._rpc.messages import Json
 
 if TYPE_CHECKING:

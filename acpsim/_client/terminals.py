@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 
+from acpsim._base.errors import NOT_FOUND, RpcError
+from acpsim._base.runtime import Cancel
+from acpsim._base.tasks import Tasks
 from acpsim._client.files import absolute
-from acpsim._client.tasks import Tasks
-from acpsim._errors import NOT_FOUND, RpcError
 from acpsim._host.commands import NOT_EXECUTABLE, signal_name
 from acpsim._host.contract import Host
 from acpsim._rpc.messages import Json
-from acpsim._runtime import Cancel
 
 # Even if each byte needs a six-byte escape, the output fits on a line.
 MAX_OUTPUT = 8 * 1024 * 1024

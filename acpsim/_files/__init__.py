@@ -8,7 +8,7 @@ import os
 import stat
 from contextlib import suppress
 
-from acpsim._errors import InputError
+from acpsim._base.errors import InputError
 
 MIB = 1 << 20
 

@@ -16,12 +16,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from acpsim._errors import InputError, shorten, suggestion
+from acpsim._base.errors import InputError, shorten, suggestion
+from acpsim._base.names import camel_case, fold
 from acpsim._files import MIB, read_text
 from acpsim._files.json_parser import NotJson, parse_json
 from acpsim._files.tree import Bare, Keys, Tree, is_null, resolve
 from acpsim._files.typed import PlacedError, read
-from acpsim._names import camel_case, fold
 
 MAX_JSON_SIZE = 64 * MIB
 MAX_YAML_SIZE = MIB

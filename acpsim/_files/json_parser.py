@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from acpsim._errors import InputError
+from acpsim._base.errors import InputError
 from acpsim._files.tree import MAX_DEPTH, TOO_DEEP, Bare, Keys, Tree
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+(?:"|\Z)'

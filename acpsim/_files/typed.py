@@ -30,9 +30,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_
 
 import msgspec
 
-from acpsim._errors import InputError, shorten, suggestion
+from acpsim._base.errors import InputError, shorten, suggestion
+from acpsim._base.names import camel_case, fold
 from acpsim._files.tree import Bare
-from acpsim._names import camel_case, fold
 
 if TYPE_CHECKING:
     from acpsim._files.document import Node, OnUnknown

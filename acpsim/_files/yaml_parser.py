@@ -11,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import Reader, ReaderError
 from ruamel.yaml.scanner import Scanner
 
-from acpsim._errors import InputError, shorten
+from acpsim._base.errors import InputError, shorten
 from acpsim._files import MIB
 from acpsim._files.tree import MAX_DEPTH, TOO_DEEP, Bare, Keys, Tree, is_null
 

@@ -1,1 +1,1 @@
-"""The Host contract, and the pipes, processes and file systems behind it."""
+"""The Host contract, and the hosts and file systems behind it."""

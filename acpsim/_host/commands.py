@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 
 import anyio
 
-from acpsim._errors import InputError, shorten, suggestion
-from acpsim._host.contract import AgentSpawnSpec, ExecCall, ExecOptions, ExecResult, StrPath
-from acpsim._match import Matcher, Series, check_matcher, explain_miss, match
+from acpsim._base.errors import InputError, shorten, suggestion
+from acpsim._base.match import Matcher, Series, check_matcher, explain_miss, match
+from acpsim._host.contract import ExecCall, ExecOptions, ExecResult
+from acpsim._process.spawn import AgentSpawnSpec, StrPath
 
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127

@@ -7,8 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from acpsim._errors import InputError
-from acpsim._host.contract import FileStat, StrPath
+from acpsim._base.errors import InputError
+from acpsim._host.contract import FileStat
+from acpsim._process.spawn import StrPath
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
 
-from acpsim._errors import InputError
+from acpsim._base.errors import InputError
 
 _MARK = "# Written by acpsim.install_agent"
 

@@ -16,6 +16,7 @@ import anyio.to_thread
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 from anyio.lowlevel import checkpoint
 
+from acpsim._base.tasks import task_group
 from acpsim._host.commands import (
     NOT_EXECUTABLE,
     NOT_FOUND,
@@ -24,18 +25,9 @@ from acpsim._host.commands import (
     settled,
     time_limit,
 )
-from acpsim._host.contract import (
-    AgentSpawnSpec,
-    ExecResult,
-    FileStat,
-    Host,
-    HostInfo,
-    HostProcess,
-    OnOutput,
-    StrPath,
-)
+from acpsim._host.contract import ExecResult, FileStat, Host, HostInfo, OnOutput
 from acpsim._host.filesystem import BaseFileSystem, T
-from acpsim._host.tasks import task_group
+from acpsim._process.spawn import AgentSpawnSpec, HostProcess, StrPath
 
 
 class LocalFileSystem(BaseFileSystem):

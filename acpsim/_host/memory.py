@@ -6,20 +6,12 @@ from typing import Any
 
 from anyio.lowlevel import checkpoint
 
-from acpsim._errors import InputError
+from acpsim._base.errors import InputError
+from acpsim._base.match import Matcher
 from acpsim._host.commands import Answers, Exec, check_spec, checked_call, settled, time_limit
-from acpsim._host.contract import (
-    AgentSpawnSpec,
-    ExecCall,
-    ExecResult,
-    HostInfo,
-    HostProcess,
-    OnOutput,
-    Spawn,
-    StrPath,
-)
+from acpsim._host.contract import ExecCall, ExecResult, HostInfo, OnOutput
 from acpsim._host.memory_fs import Files, MemoryFileSystem
-from acpsim._match import Matcher
+from acpsim._process.spawn import AgentSpawnSpec, HostProcess, Spawn, StrPath
 
 _DEFAULT_INFO = HostInfo()
 
@@ -81,7 +73,7 @@ class MemoryHost:
 
         A text names a program; a pattern or a function is tried on the whole command line.
         """
-        from acpsim._host.intercept import intercept
+        from acpsim._intercept import intercept
 
         return intercept(self.spawn, commands)
 

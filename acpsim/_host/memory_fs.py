@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 from anyio.lowlevel import checkpoint
 
-from acpsim._errors import InputError
-from acpsim._host.contract import FileStat, StrPath
+from acpsim._base.errors import InputError
+from acpsim._host.contract import FileStat
 from acpsim._host.filesystem import BaseFileSystem, T
+from acpsim._process.spawn import StrPath
 
 MAX_NAME = 255
 MAX_PATH = 4095

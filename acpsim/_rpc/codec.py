@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from acpsim._errors import INVALID_REQUEST, PARSE_ERROR, RpcError
+from acpsim._base.errors import INVALID_REQUEST, PARSE_ERROR, RpcError
 
 MAX_DEPTH = 200
 

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from acpsim._errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
+from acpsim._base.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from acpsim._rpc.codec import decode
 from acpsim._rpc.framing import MAX_LINE, Overlong
 

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial, wraps
 from typing import Any
 
-from acpsim._errors import INVALID_PARAMS, InputError, RpcError
-from acpsim._names import snake_case
+from acpsim._base.errors import INVALID_PARAMS, InputError, RpcError
+from acpsim._base.names import snake_case
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)  # raised at import on Python 3.11 and 3.12

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from acpsim._errors import RpcError
+from acpsim._base.errors import RpcError
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import (
     Json,

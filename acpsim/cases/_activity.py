@@ -13,9 +13,9 @@ from functools import partial
 from typing import Any
 
 from acpsim._client.session import chunk_text
-from acpsim._protocol.capabilities import OPENS_SESSION
-from acpsim._protocol.transcript import Transcript
+from acpsim._protocol.v1.capabilities import OPENS_SESSION
 from acpsim._rpc.messages import Json, salvage
+from acpsim._transcript.transcript import Transcript
 from acpsim.cases._case import tidy_path
 from acpsim.cases._shell import command_line
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from acpsim._errors import InputError
-from acpsim._protocol.types.base import Count
-from acpsim._protocol.types.content import StopReason
-from acpsim._protocol.types.tools import Status
+from acpsim._base.errors import InputError
+from acpsim._protocol.shapes import Count
+from acpsim._protocol.v1.types.content import StopReason
+from acpsim._protocol.v1.types.tools import Status
 
 Milliseconds: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 

@@ -3,10 +3,10 @@
 import warnings
 from typing import Any
 
-from acpsim._errors import InputError, Mismatch, shorten, suggestion
+from acpsim._base.errors import InputError, Mismatch, shorten, suggestion
+from acpsim._base.names import snake_case
 from acpsim._files.document import data_document
-from acpsim._names import snake_case
-from acpsim._protocol.transcript import Transcript
+from acpsim._transcript.transcript import Transcript
 from acpsim.cases._case import Behavior, Demands, Expected
 from acpsim.cases._load import checked_demands
 from acpsim.cases._result import CaseResult

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import msgspec
 
 from acpsim._agent.script_file import read_options
-from acpsim._errors import InputError, shorten
+from acpsim._base.errors import InputError, shorten
+from acpsim._base.names import camel_case, fold
 from acpsim._files.document import Node, data_document, load_document
-from acpsim._names import camel_case, fold
-from acpsim._protocol.rules import RULES
+from acpsim._judge.rules import RULES
 from acpsim.cases._case import (
     Behavior,
     Case,

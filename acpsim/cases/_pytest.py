@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 import pytest
 
-from acpsim._errors import InputError, printable
+from acpsim._base.errors import InputError, printable
 from acpsim.cases._case import Case
 from acpsim.cases._load import load_case
 from acpsim.cases._result import remarks

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from acpsim._names import fold
-from acpsim._protocol.transcript import Transcript
+from acpsim._base.names import fold
+from acpsim._transcript.transcript import Transcript
 from acpsim.cases._case import Case
 
 _REPLY = ("reply", "output", "response", "answer", "message", "content", "contains")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from acpsim._errors import shorten
-from acpsim._protocol import rules as protocol
+from acpsim._base.errors import shorten
+from acpsim._judge import rules as protocol
 from acpsim.cases._activity import CHANGING_KINDS
 from acpsim.cases._case import Behavior, Prompt, tidy_path
 from acpsim.cases._run import Change, Run

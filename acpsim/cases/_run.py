@@ -9,10 +9,10 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from acpsim._errors import shorten
-from acpsim._protocol.rules import Violation
-from acpsim._protocol.transcript import Transcript
+from acpsim._base.errors import shorten
+from acpsim._judge.rules import Violation
 from acpsim._rpc.codec import encode
+from acpsim._transcript.transcript import Transcript
 from acpsim.cases._activity import CHANGING_KINDS, Activity, Effect, Permission, ToolCall
 from acpsim.cases._shell import files_shown
 

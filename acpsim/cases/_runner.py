@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import anyio
 
 from acpsim._agent.agent import FakeAgent, fake_agent
+from acpsim._base.errors import AcpsimError, InputError, RpcError, shorten
 from acpsim._client.client import FakeClient, fake_client
-from acpsim._errors import AcpsimError, InputError, RpcError, shorten
-from acpsim._host.contract import AgentSpawnSpec, StrPath
-from acpsim._protocol.transcript import Transcript
+from acpsim._process.spawn import AgentSpawnSpec, StrPath
+from acpsim._transcript.transcript import Transcript
 from acpsim.cases._activity import Activity
 from acpsim.cases._approval import Approver
 from acpsim.cases._case import Case

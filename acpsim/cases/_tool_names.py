@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import get_args
 
-from acpsim._names import snake_case
-from acpsim._protocol.types.tools import Kind
+from acpsim._base.names import snake_case
+from acpsim._protocol.v1.types.tools import Kind
 from acpsim.cases._activity import ALIASES, tool_key
 from acpsim.cases._case import Behavior, Smart
 from acpsim.cases._load import near_miss

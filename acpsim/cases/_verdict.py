@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from difflib import unified_diff
 from itertools import islice
 
-from acpsim._errors import shorten
-from acpsim._protocol.rules import Violation
+from acpsim._base.errors import shorten
+from acpsim._judge.rules import Violation
 from acpsim.cases._activity import ToolCall, tool_key
 from acpsim.cases._case import (
     Behavior,

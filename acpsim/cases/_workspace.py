@@ -14,22 +14,15 @@ from typing import Any
 import anyio
 
 from acpsim._agent.agent import FakeAgent
-from acpsim._errors import InputError, shorten
+from acpsim._base.errors import InputError, shorten
+from acpsim._base.match import explain_miss
 from acpsim._files import MIB
 from acpsim._files.programs import HERE, names_path, quotes_hint
 from acpsim._host.commands import NOT_FOUND
-from acpsim._host.contract import (
-    AgentSpawnSpec,
-    ExecCall,
-    ExecOptions,
-    ExecResult,
-    Host,
-    HostProcess,
-    StrPath,
-)
+from acpsim._host.contract import ExecCall, ExecOptions, ExecResult, Host
 from acpsim._host.local import LocalFileSystem, kill_group, local_host
 from acpsim._host.memory import memory_host
-from acpsim._match import explain_miss
+from acpsim._process.spawn import AgentSpawnSpec, HostProcess, StrPath
 from acpsim.cases._case import Case, Mock, tidy_path
 from acpsim.cases._shell import command_line, same_command
 

@@ -11,15 +11,15 @@ from typing import Any, Literal
 
 import msgspec
 
+from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._client.session import merged_tool_calls
-from acpsim._errors import InputError, shorten, suggestion
 from acpsim._files import MIB, write_atomically
 from acpsim._files.document import MAX_JSON_SIZE, Node, load_document, parse_document
-from acpsim._host.contract import StrPath
-from acpsim._protocol.methods import session_of, text_of
-from acpsim._protocol.transcript import Transcript
+from acpsim._process.spawn import StrPath
+from acpsim._protocol.v1.methods import session_of, text_of
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
+from acpsim._transcript.transcript import Transcript
 
 FORMAT = "acpsim-conversation"
 VERSION = 1

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 from anyio import aclose_forcefully
 
+from acpsim._base.errors import InputError, Mismatch, printable, shorten, suggestion
 from acpsim._client.client import fake_client
 from acpsim._client.session import ClientSession, Reply
-from acpsim._errors import InputError, Mismatch, printable, shorten, suggestion
 from acpsim._host.commands import settled
-from acpsim._host.contract import AgentSpawnSpec, Spawn
+from acpsim._process.spawn import AgentSpawnSpec, Spawn
 from acpsim._rpc.codec import encode
 from acpsim.conversations._messages import Conversation, Message, Metrics, messages_of_turn
 

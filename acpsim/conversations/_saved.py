@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from acpsim._errors import InputError, shorten, suggestion
+from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._host.commands import settled
-from acpsim._host.contract import StrPath
+from acpsim._process.spawn import StrPath
 from acpsim.conversations._messages import Conversation
 from acpsim.conversations._run import Run
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from acpsim._errors import InputError, suggestion
+from acpsim._base.errors import InputError, suggestion
+from acpsim._base.names import snake_case
 from acpsim._fault import Fault
-from acpsim._names import snake_case
 from acpsim.faults import _illegal, _legal, _unspecified
 from acpsim.faults._making import Maker
 

@@ -1,6 +1,6 @@
 """Breaches, and the agent's death. A client must recover or fail clearly, and not hang."""
 
-from acpsim._errors import InputError
+from acpsim._base.errors import InputError
 from acpsim.faults import _legal
 from acpsim.faults._legal import Count, Parts, Seconds, wire
 from acpsim.faults._making import fault

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from acpsim._fault import Wire
-from acpsim._protocol.capabilities import OPENS_SESSION
+from acpsim._protocol.v1.capabilities import OPENS_SESSION
 from acpsim.faults._making import fault
 from acpsim.steps import (
     Steps,

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from acpsim._errors import InputError, suggestion
+from acpsim._base.errors import InputError, suggestion
 from acpsim._fault import Fault, Legality
 
 Maker = Callable[..., Fault]

@@ -7,8 +7,9 @@ from typing import Any
 
 import anyio
 
-from acpsim._host.contract import Host, StrPath
+from acpsim._host.contract import Host
 from acpsim._host.memory import MemoryHost
+from acpsim._process.spawn import StrPath
 from acpsim.laws import _commands, _files, _stores
 from acpsim.laws._runner import Law, LawFailure, LawReport, made_by, run_laws
 from acpsim.laws._stand_ins import give_programs

@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 from anyio.abc import ByteReceiveStream
 
-from acpsim._host.contract import AgentSpawnSpec, Host, HostProcess
-from acpsim._host.tasks import task_group
+from acpsim._base.tasks import task_group
+from acpsim._host.contract import Host
+from acpsim._process.spawn import AgentSpawnSpec, HostProcess
 from acpsim.laws._runner import Broken, Laws, expect, expect_error
 
 LAWS = Laws()

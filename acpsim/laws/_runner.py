@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import anyio
 
-from acpsim._errors import InputError, Mismatch, shorten, suggestion
+from acpsim._base.errors import InputError, Mismatch, shorten, suggestion
 from acpsim._host.commands import settled
 
 Check: TypeAlias = Callable[..., Awaitable[None]]

@@ -5,13 +5,14 @@ With them the laws test the host's own part: options, time limits, cancels, pipe
 
 import anyio
 
-from acpsim._host.child import Child
+from acpsim._base.runtime import current_loop
 from acpsim._host.commands import NOT_FOUND, Answers
-from acpsim._host.contract import AgentSpawnSpec, ExecCall, ExecOptions, ExecResult, HostProcess
+from acpsim._host.contract import ExecCall, ExecOptions, ExecResult
 from acpsim._host.memory import MemoryHost
-from acpsim._host.pipe import CAPACITY
-from acpsim._host.process import MemoryProcess
-from acpsim._runtime import current_loop
+from acpsim._process.child import Child
+from acpsim._process.memory import MemoryProcess
+from acpsim._process.pipe import CAPACITY
+from acpsim._process.spawn import AgentSpawnSpec, HostProcess
 from acpsim.laws._commands import BEAT, FAILING, HEARTBEAT
 
 

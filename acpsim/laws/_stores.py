@@ -1,7 +1,7 @@
 """The laws of a state store. Each gets an empty one."""
 
-from acpsim._errors import InputError
-from acpsim._host.tasks import task_group
+from acpsim._base.errors import InputError
+from acpsim._base.tasks import task_group
 from acpsim.laws._runner import Laws, expect
 from acpsim.plugs import PlugStateStore, StoredPlugState
 

@@ -6,10 +6,11 @@ from typing import Self
 
 import anyio
 
-from acpsim._errors import InputError, raise_first
+from acpsim._base.errors import InputError, raise_first
+from acpsim._base.runtime import Changes, current_loop
 from acpsim._host.commands import check_spec
-from acpsim._host.contract import AgentSpawnSpec, Host, HostProcess
-from acpsim._runtime import Changes, current_loop
+from acpsim._host.contract import Host
+from acpsim._process.spawn import AgentSpawnSpec, HostProcess
 from acpsim.plugs._relay import Relay
 from acpsim.plugs._slot import Use, use
 from acpsim.plugs._stack import Contexts, Fields, Stack, route

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
-from acpsim._host.contract import AgentSpawnSpec, Host
+from acpsim._host.contract import Host
+from acpsim._process.spawn import AgentSpawnSpec
 from acpsim.plugs._slot import Slot
 from acpsim.plugs._types import LogEntry, RunInfo, SessionInfo
 

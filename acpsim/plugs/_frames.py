@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from acpsim._host.pipe import Pipe
+from acpsim._process.pipe import Pipe
 from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import MAX_LINE, LineSplitter
 from acpsim._rpc.messages import Json, NoMessage, parse

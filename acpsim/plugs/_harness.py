@@ -5,9 +5,10 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from acpsim._errors import InputError, raise_first
+from acpsim._base.errors import InputError, raise_first
 from acpsim._host.commands import settled
-from acpsim._host.contract import AgentSpawnSpec, Host
+from acpsim._host.contract import Host
+from acpsim._process.spawn import AgentSpawnSpec
 from acpsim.plugs._context import PlugContext
 from acpsim.plugs._slot import use
 from acpsim.plugs._stack import Contexts, Fields, Stack, route

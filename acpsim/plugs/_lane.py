@@ -6,10 +6,10 @@ from typing import Any
 
 import anyio
 
-from acpsim._host.pipe import CAPACITY, Pipe
+from acpsim._base.runtime import Changes
+from acpsim._process.pipe import CAPACITY, Pipe
 from acpsim._rpc.messages import RequestId
 from acpsim._rpc.peer import CANCEL_REQUEST
-from acpsim._runtime import Changes
 from acpsim.plugs._frames import Frame, Framer
 from acpsim.plugs._types import Direction, Message
 from acpsim.plugs._waiting import PATIENCE, briefly_until

@@ -8,12 +8,12 @@ from typing import Any
 import anyio
 from anyio.abc import ByteReceiveStream, TaskGroup
 
-from acpsim._errors import AgentExited, InputError
-from acpsim._host.child import SIGKILL, SIGPIPE, Child
-from acpsim._host.contract import HostProcess
-from acpsim._host.pipe import CAPACITY, Pipe
-from acpsim._host.process import MemoryProcess
-from acpsim._runtime import current_loop
+from acpsim._base.errors import AgentExited, InputError
+from acpsim._base.runtime import current_loop
+from acpsim._process.child import SIGKILL, SIGPIPE, Child
+from acpsim._process.memory import MemoryProcess
+from acpsim._process.pipe import CAPACITY, Pipe
+from acpsim._process.spawn import HostProcess
 from acpsim.plugs._frames import Frame
 from acpsim.plugs._lane import Lane
 from acpsim.plugs._router import Router

@@ -13,11 +13,11 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from acpsim._errors import RpcError
+from acpsim._base.errors import RpcError
+from acpsim._base.runtime import Changes
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json, error_from_json, error_to_json
 from acpsim._rpc.peer import CANCEL_REQUEST
-from acpsim._runtime import Changes
 from acpsim.plugs._frames import Frame
 from acpsim.plugs._lane import CANCELS, Exchange, Lane, Pending
 from acpsim.plugs._stack import Deliver

@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 
 import anyio
 
-from acpsim._errors import AgentExited, InputError, RpcError
+from acpsim._base.errors import AgentExited, InputError, RpcError
+from acpsim._base.runtime import Changes
 from acpsim._host.commands import settled
-from acpsim._host.contract import AgentSpawnSpec, Host
+from acpsim._host.contract import Host
 from acpsim._host.memory import memory_host
+from acpsim._process.spawn import AgentSpawnSpec
 from acpsim._rpc.codec import encode
-from acpsim._runtime import Changes
 from acpsim.plugs._context import AgentDraft, Place, PlugContext, Shared
 from acpsim.plugs._slot import Slot, Use
 from acpsim.plugs._stores import PlugStateStore, memory_state_store

@@ -12,9 +12,9 @@ import msgspec
 from anyio.lowlevel import checkpoint
 from anyio.to_thread import run_sync
 
-from acpsim._errors import InputError, RpcError
+from acpsim._base.errors import InputError, RpcError
 from acpsim._files import MIB, read_text, write_atomically
-from acpsim._host.contract import StrPath
+from acpsim._process.spawn import StrPath
 from acpsim._rpc.codec import MAX_DEPTH, decode, encode
 
 FORMAT = "acpsim-plug-state"

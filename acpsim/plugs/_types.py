@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
-from acpsim._errors import InputError, suggestion
-from acpsim._protocol.methods import METHODS
+from acpsim._base.errors import InputError, suggestion
+from acpsim._protocol.v1.methods import METHODS
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import anyio
 from anyio.lowlevel import checkpoint
 
-from acpsim._runtime import Changes
+from acpsim._base.runtime import Changes
 
 # How long a request's handler keeps its place in line: against any message, and against a cancel
 # or an answer. The second only lets a handler that is not really waiting finish in order.

@@ -6,8 +6,8 @@ from collections.abc import Generator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
-from acpsim._errors import AcpsimError
-from acpsim._runtime import AsyncioLoop, current_loop
+from acpsim._base.errors import AcpsimError
+from acpsim._base.runtime import AsyncioLoop, current_loop
 
 if TYPE_CHECKING:
     from acpsim.ssh._server import Listener

@@ -8,10 +8,10 @@ import anyio
 import asyncssh
 from anyio.abc import ByteReceiveStream, Process
 
+from acpsim._base.runtime import Changes, current_loop
+from acpsim._base.tasks import task_group
 from acpsim._host.commands import signal_name
 from acpsim._host.local import kill_group
-from acpsim._host.tasks import task_group
-from acpsim._runtime import Changes, current_loop
 
 _CHUNK = 64 * 1024
 _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError, asyncssh.Error)

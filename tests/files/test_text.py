@@ -8,7 +8,7 @@ import pytest
 
 from acpsim import InputError
 from acpsim._files import MIB, decode_text, read_text, write_atomically
-from acpsim._junit import write_junit
+from acpsim._files.junit import write_junit
 
 TEXT = "say: Grüße 😀\nnext: 1\n"
 

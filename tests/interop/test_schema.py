@@ -7,9 +7,15 @@ from functools import cache
 import pytest
 
 from acpsim import RpcError
-from acpsim._protocol.flaws import examine
-from acpsim._protocol.methods import METHODS, accept_params, accept_result, is_spotless, load_shape
-from acpsim._protocol.types.updates import UPDATE_KINDS
+from acpsim._protocol.v1.methods import (
+    METHODS,
+    accept_params,
+    accept_result,
+    is_spotless,
+    load_shape,
+)
+from acpsim._protocol.v1.types.updates import UPDATE_KINDS
+from acpsim._protocol.validation import examine
 from tests.node import SCHEMA
 from tests.schema import (
     assert_fits_schema,

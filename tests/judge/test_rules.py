@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from acpsim import Transcript
-from acpsim._protocol.events import Event
-from acpsim._protocol.rules import RULES
+from acpsim._judge.rules import RULES
 from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import Overlong
+from acpsim._traffic.events import Event
 from tests.judge.wire import (
     CANCEL,
     EOF,

@@ -1,8 +1,8 @@
 """A short way to write transcripts down."""
 
 from acpsim import Transcript
-from acpsim._protocol.events import Event
 from acpsim._rpc.codec import encode
+from acpsim._traffic.events import Event
 
 S = {"sessionId": "s"}
 

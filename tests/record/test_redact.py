@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from acpsim._tools.redact import Redactor
-from acpsim._tools.redacting_log import HOLD, RedactingLog
+from acpsim._record.redact import Redactor
+from acpsim._record.redacting_log import HOLD, RedactingLog
 from tests.client.peers import chunk, line, update_line
 from tests.record.made_up import PLAIN, TOKENS
 from tests.schema import assert_fits_schema, needs_schema

@@ -1,0 +1,1 @@
+"""Plays the agent's side of a recording."""

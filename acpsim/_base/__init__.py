@@ -1,0 +1,1 @@
+"""Errors, names, matchers, clocks and tasks."""

@@ -1,0 +1,1 @@
+"""Runs a scenario many times: the crash sweep, and shrinking a chaos seed."""

@@ -1,0 +1,31 @@
+"""Routes the subprocesses that unchanged client code starts to a host's `spawn`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from acpsim._base.match import Matcher
+from acpsim._intercept.block import Block
+from acpsim._intercept.patches import patched
+from acpsim._process.spawn import Spawn
+
+
+def intercept(spawn: Spawn, commands: Sequence[Matcher]) -> AbstractContextManager[None]:
+    """A `with` block in which these commands go to `spawn`. Bad matchers are refused here."""
+    return _intercepting(Block(spawn, commands))
+
+
+@contextmanager
+def _intercepting(block: Block) -> Iterator[None]:
+    try:
+        with patched(), block.opened():
+            yield
+    except (KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as failure:
+        # A script's error or a refusal is the cause of whatever the client then ran into.
+        if (cause := block.first_error()) and cause is not failure:
+            raise cause  # noqa: B904 (it keeps its own cause, and the failure is its context)
+        if not block.taken and not cause and isinstance(failure, Exception):
+            failure.add_note(block.describe_miss())
+        raise
+    block.check()

@@ -1,0 +1,129 @@
+"""One `with host.intercept(…)`, and which of the open ones takes a command."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from acpsim._base.errors import InputError, Mismatch, printable, shorten
+from acpsim._base.match import Matcher, check_matcher, describe
+from acpsim._intercept.command import Command
+from acpsim._process.memory import MemoryProcess
+from acpsim._process.spawn import HostProcess, Spawn
+
+_MOST_LISTED = 20
+
+open_blocks: list["Block"] = []
+# Of two tasks or threads that intercept the same command, each gets its own host.
+_entered_here: ContextVar[tuple["Block", ...]] = ContextVar("entered_here", default=())
+# A host's `spawn` may itself start the command, which must not come back to it.
+_spawning: ContextVar[tuple["Block", ...]] = ContextVar("spawning", default=())
+
+
+class Block:
+    def __init__(self, spawn: Spawn, matchers: Sequence[Matcher]) -> None:
+        if not matchers:
+            raise InputError("intercept needs a command, as in host.intercept('my-agent')")
+        for matcher in matchers:
+            check_matcher(matcher)
+            if isinstance(matcher, str) and not re.fullmatch(r"\s*(\S+|\S*[/\\].*)\s*", matcher):
+                raise InputError(
+                    f"a text names a program with no arguments, not {matcher!r}; "
+                    "to match on the whole line, use re.compile(…)"
+                )
+        self.matchers = matchers
+        self.taken = False
+        self._spawn = spawn
+        self._processes: list[HostProcess] = []
+        self._errors: list[BaseException] = []
+        self._raised: BaseException | None = None
+        self._others: dict[str, None] = {}
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        open_blocks.append(self)
+        _entered_here.set((*_entered_here.get(), self))
+        try:
+            yield
+        finally:
+            open_blocks.remove(self)
+            # No token: blocks may end in any order, and a fixture's in another context.
+            _entered_here.set(tuple(b for b in _entered_here.get() if b in open_blocks))
+
+    async def spawn(self, command: Command) -> HostProcess:
+        self.taken = True
+        token = _spawning.set((*_spawning.get(), self))
+        try:
+            process = await self._spawn(command.spec())
+        except OSError:
+            raise  # a failure to start, played for the client
+        except Exception as error:
+            self.keep(error)
+            raise
+        finally:
+            _spawning.reset(token)
+        self._processes.append(process)
+        return process
+
+    def keep(self, error: BaseException) -> bool:
+        """Have the block end with this error, which a client could swallow. False if too late."""
+        self._errors.append(error)
+        return self in open_blocks or error is self._raised
+
+    def refusal(self, command: Command, why: str) -> Mismatch:
+        error = Mismatch(
+            f"intercept refused to start {_shown(command)}, which could be a real agent: {why}"
+        )
+        self.keep(error)
+        return error
+
+    def passed(self, command: Command) -> None:
+        self._others[_shown(command)] = None
+
+    def first_error(self) -> BaseException | None:
+        # A script may have failed so lately that nothing has read its output since.
+        unread = (p._child.error for p in self._processes if isinstance(p, MemoryProcess))
+        self._raised = next(filter(None, (*self._errors, *unread)), None)
+        return self._raised
+
+    def check(self) -> None:
+        if error := self.first_error():
+            raise error
+        if not self.taken:
+            raise Mismatch(self.describe_miss())
+
+    def describe_miss(self) -> str:
+        wanted = f"nothing was intercepted for {', '.join(map(describe, self.matchers))}"
+        lines = list(self._others)
+        if not lines:
+            return f"{wanted}; no command was started in the block"
+        if len(lines) > _MOST_LISTED:
+            lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED} more"]
+        return "\n  ".join([f"{wanted}; these were started:", *lines])
+
+
+def route(started: Command) -> tuple[Block, Command] | None:
+    """The block that takes this, and the command in it to spawn. None if it is to run for real.
+
+    Raises if a wanted program is in there, but only as a part of something larger.
+    """
+    blocks = [block for block in reversed(open_blocks.copy()) if block not in _spawning.get()]
+    blocks.sort(key=lambda block: block not in _entered_here.get())
+    commands = sorted(started.unfolded(), key=lambda found: not found[1]) if started.argv else []
+    for block in blocks:
+        block.passed(started)
+    for block in blocks:
+        for command, alone in commands:
+            if any(map(command.matches, block.matchers)):
+                if alone:
+                    return block, command
+                raise block.refusal(
+                    started,
+                    f"it does more than run {_shown(command)}. To have the fake stand for all of "
+                    "it, match the whole line with re.compile(…)",
+                )
+    return None
+
+
+def _shown(command: Command) -> str:
+    return printable(shorten(str(command), 300))

@@ -1,0 +1,172 @@
+"""The places where Python starts and signals processes, patched while any block is open."""
+
+import asyncio
+import errno
+import inspect
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, wraps
+from typing import Any
+
+from acpsim._intercept.block import Block, open_blocks, route
+from acpsim._intercept.command import Command
+from acpsim._intercept.transport import connect
+from acpsim._intercept.wiring import WiredProcess, wire
+from acpsim._process.memory import FIRST_PID
+
+_POPEN = inspect.signature(subprocess.Popen)
+_STARTING_EVENTS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"}
+
+_lock = threading.Lock()
+_users = 0
+_undo = ExitStack()
+_fakes: dict[int, WiredProcess] = {}
+
+
+@contextmanager
+def patched() -> Iterator[None]:
+    """The first block to come patches, and the last to leave restores."""
+    global _users
+    try:
+        with _lock:
+            _users += 1
+            if _users == 1:
+                _patch_all()
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _undo.close()
+                _fakes.clear()
+
+
+def _patch_all() -> None:
+    _install_guard()
+    # Below subprocess_exec and subprocess_shell, so that they still check their arguments.
+    loop = getattr(asyncio, "ProactorEventLoop", asyncio.SelectorEventLoop)
+    _patch(loop, "_make_subprocess_transport", _on_asyncio)
+    _patch(os, "kill", _signalling)
+    if hasattr(os, "killpg"):
+        _patch(os, "killpg", _signalling)
+        _patch(os, "getpgid", _group_of)
+    # These are imported now, as the client may be the first to do so, within the block.
+    with suppress(ImportError):
+        from anyio._backends._trio import TrioBackend
+
+        _patch(TrioBackend, "open_process", _on_trio)
+    with suppress(ImportError):
+        uvloop = __import__("uvloop").Loop
+        _patch(uvloop, "subprocess_exec", lambda real: _on_uvloop(real, shell=False))
+        _patch(uvloop, "subprocess_shell", lambda real: _on_uvloop(real, shell=True))
+
+
+def _patch(owner: object, name: str, replace: Callable[[Any], Any]) -> None:
+    if name in vars(owner):
+        _undo.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        _undo.callback(delattr, owner, name)
+    real = getattr(owner, name)
+    setattr(owner, name, wraps(real)(replace(real)))
+
+
+async def _start(block: Block, command: Command, options: Mapping[str, Any]) -> WiredProcess:
+    _POPEN.bind_partial(**options)  # a misspelt option is a TypeError, as it is for real
+    stdio = options["stdin"], options["stdout"], options["stderr"]
+    process = await wire(lambda: block.spawn(command), block.keep, *stdio)
+    if process.pid >= FIRST_PID:
+        _fakes[process.pid] = process
+    return process
+
+
+def _on_asyncio(real: Any) -> Any:
+    async def make_transport(
+        loop: Any, protocol: Any, args: Any, shell: bool, *stdio_and_bufsize: Any, **options: Any
+    ) -> Any:
+        if not (found := route(Command.from_popen(args, shell, options))):
+            return await real(loop, protocol, args, shell, *stdio_and_bufsize, **options)
+        options.update(zip(("stdin", "stdout", "stderr"), stdio_and_bufsize, strict=False))
+        return await connect(await _start(*found, options), protocol)
+
+    return make_transport
+
+
+def _on_trio(real: Any) -> Any:
+    async def open_process(args: Any, **options: Any) -> Any:
+        shell = isinstance(args, str | bytes | os.PathLike)
+        if found := route(Command.from_popen(args, shell, options)):
+            return await _start(*found, options)
+        return await real(args, **options)
+
+    return open_process
+
+
+def _on_uvloop(real: Any, *, shell: bool) -> Any:
+    def start(loop: Any, protocol_factory: Any, *args: Any, **options: Any) -> Any:
+        _refuse_if_wanted(Command.from_popen(args[0] if shell else args, shell, options), "uvloop")
+        return real(loop, protocol_factory, *args, **options)
+
+    return start
+
+
+@cache
+def _install_guard() -> None:
+    """An audit hook sees through from-imports. It cannot be removed, so it idles between blocks."""
+    sys.addaudithook(_guard)
+
+
+def _guard(event: str, details: tuple[Any, ...]) -> None:
+    if not open_blocks or event not in _STARTING_EVENTS:
+        return
+    if event == "os.system":
+        command = Command.from_popen(details[0], True, {})
+    elif not isinstance(details[0], int):  # os.execve also takes an open file
+        program, args, *_, env = details
+        is_line = isinstance(args, str)  # as on Windows
+        options = {"executable": None if is_line else program, "env": env}
+        command = Command.from_popen(args, is_line, options)
+    else:
+        return
+    also = " (which subprocess.run and trio's own functions use)" if "Popen" in event else ""
+    _refuse_if_wanted(command, event + also)
+
+
+def _refuse_if_wanted(command: Command, way: str) -> None:
+    if found := route(command):
+        raise found[0].refusal(
+            command,
+            f"{way} cannot be routed to memory. Start it through asyncio's own loop or anyio, "
+            "or put a fake on PATH with install_agent, in place of intercept",
+        )
+
+
+def _living_fake(pid: int) -> WiredProcess | None:
+    process = _fakes.get(pid)
+    if process and process.reaped:
+        raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
+    return process
+
+
+def _signalling(real: Callable[[int, int], None]) -> Any:
+    def kill(pid: int, number: int, /) -> None:
+        if not (process := _living_fake(abs(pid))):
+            real(pid, number)
+        elif number and number not in signal.valid_signals():
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        else:
+            process.send_signal(number)
+
+    return kill
+
+
+def _group_of(real: Callable[[int], int]) -> Any:
+    def getpgid(pid: int) -> int:
+        # A fake always leads a group. In the test's own, a client's killpg would end the test run.
+        return pid if _living_fake(pid) else real(pid)
+
+    return getpgid

@@ -1,0 +1,181 @@
+"""asyncio's pipe transports, on anyio's byte streams. Each has a `run` that moves its bytes."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.abc import ByteReceiveStream, ByteSendStream
+
+from acpsim._base.runtime import Changes, current_loop
+from acpsim._intercept.streams import GONE, is_script_error
+from acpsim._process.pipe import CAPACITY
+
+
+class PipeEnd(asyncio.BaseTransport):
+    def __init__(self, owner: asyncio.BaseTransport, fd: int, stream: Any) -> None:
+        super().__init__()
+        self._owner = owner
+        self._fd = fd
+        self._stream = stream
+        self._loop = current_loop()
+        self._call_soon = asyncio.get_running_loop().call_soon
+        self._changes = Changes()
+        self._scope = anyio.CancelScope()
+        self._closing = False
+        self._error: BaseException | None = None
+
+    @property
+    def _protocol(self) -> Any:
+        return self._owner.get_protocol()
+
+    def is_closing(self) -> bool:
+        return self._closing
+
+    def abort(self) -> None:
+        self._closing = True
+        self._loop.call(self._scope.cancel)
+
+    def on_exit(self) -> None:
+        """The process has ended."""
+        raise NotImplementedError
+
+    async def run(self) -> None:
+        try:
+            with self._scope:
+                await self._move_bytes()
+        except BaseException as error:
+            if not is_script_error(error):
+                raise
+            self._error = error  # the block is over, so the reader is the only one left to tell
+        finally:
+            self._closing = True
+            self._call_soon(self._protocol.pipe_connection_lost, self._fd, self._error)
+        with suppress(*GONE):
+            await self._stream.aclose()
+
+    async def _move_bytes(self) -> None:
+        raise NotImplementedError
+
+
+class ReadPipe(PipeEnd, asyncio.ReadTransport):
+    _stream: ByteReceiveStream
+    _paused = False
+    _exited = False
+
+    def is_reading(self) -> bool:
+        return not self._paused and not self._closing
+
+    def pause_reading(self) -> None:
+        self._paused = True
+
+    def resume_reading(self) -> None:
+        self._paused = False
+        self._changes.announce()
+
+    def close(self) -> None:
+        self.abort()
+
+    def on_exit(self) -> None:
+        self._exited = True
+        self._changes.announce()
+
+    async def _move_bytes(self) -> None:
+        with suppress(*GONE):
+            async for data in self._stream:
+                await self._changes.until(lambda: not self._paused)
+                self._call_soon(self._protocol.pipe_data_received, self._fd, data)
+                await self._loop.checkpoint()
+                if getattr(self._stream, "at_split", False):
+                    await self._until_reader_wants_more()
+                await self._changes.until(lambda: not self._paused)
+
+    async def _until_reader_wants_more(self) -> None:
+        """Hold the rest back, or a StreamReader would join it to what it has not yet handed on."""
+        reader: Any = getattr(self._protocol, "stdout" if self._fd == 1 else "stderr", None)
+        if not isinstance(reader, asyncio.StreamReader):
+            return
+        state = vars(reader)
+        # Not after the exit: a client that waits for that without reading must not hang.
+        while state["_buffer"] and not state["_waiter"] and not self._exited:
+            if self._paused:  # the reader is over its limit, and will call for more itself
+                await self._changes.until(lambda: not self._paused)
+                continue
+            # A reader that believes it has paused us calls resume_reading at its next read.
+            state["_paused"] = self._paused = True
+            await self._changes.until(lambda: not self._paused or self._exited)
+            state["_paused"] = self._paused = False
+
+
+class WritePipe(PipeEnd, asyncio.WriteTransport):
+    def __init__(self, owner: asyncio.BaseTransport, stream: ByteSendStream) -> None:
+        super().__init__(owner, 0, stream)
+        self._unsent = bytearray()
+        self._room = 0  # how much of that a real pipe would have taken at once
+        self._writer_paused = False
+        self.set_write_buffer_limits()
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        assert isinstance(data, bytes | bytearray | memoryview), repr(data)  # as asyncio does
+        if self._closing:
+            return
+        if not self._unsent:
+            self._room = CAPACITY
+        self._unsent += data
+        self._changes.announce()
+        self._control_flow()
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def write_eof(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closing = True
+        self._changes.announce()
+
+    def get_write_buffer_size(self) -> int:
+        return max(0, len(self._unsent) - self._room)
+
+    def get_write_buffer_limits(self) -> tuple[int, int]:
+        return self._low, self._high
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        if high is None:
+            high = CAPACITY if low is None else 4 * low
+        if low is None:
+            low = high // 4
+        if not high >= low >= 0:
+            raise ValueError(f"high ({high!r}) must be >= low ({low!r}) must be >= 0")
+        self._low, self._high = low, high
+        self._control_flow()
+
+    def on_exit(self) -> None:
+        if self.get_write_buffer_size():
+            self._error = BrokenPipeError()
+        self.abort()
+
+    def _control_flow(self) -> None:
+        size = self.get_write_buffer_size()
+        if size > self._high and not self._writer_paused:
+            self._writer_paused = True
+            self._protocol.pause_writing()
+        elif not size and self._writer_paused:
+            self._writer_paused = False
+            self._protocol.resume_writing()
+
+    async def _move_bytes(self) -> None:
+        try:
+            while True:
+                await self._changes.until(lambda: self._unsent or self._closing)
+                if not (data := bytes(self._unsent[:CAPACITY])):
+                    return
+                await self._stream.send(data)
+                del self._unsent[: len(data)]
+                self._room = max(0, self._room - len(data))
+                self._control_flow()
+        except GONE:
+            self.on_exit()
+        finally:
+            self._unsent.clear()

@@ -1,0 +1,131 @@
+"""A process's output as an intercepted client gets it, and copying to and from real files."""
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeAlias
+
+import anyio
+from anyio.abc import ByteReceiveStream, ByteSendStream
+from anyio.lowlevel import checkpoint
+
+from acpsim._base.runtime import Changes
+from acpsim._process.descriptors import read_some, write_all
+from acpsim._process.pipe import CAPACITY
+
+# Takes a script's error, and says whether it will reach the test that way.
+Keep: TypeAlias = Callable[[BaseException], bool]
+
+GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError)
+_ATOMIC_WRITE = 4096  # a writable pipe takes this much without blocking
+
+
+def is_script_error(error: BaseException) -> bool:
+    """Anything but the end of a stream or a task is one; `pytest.fail` raises no Exception."""
+    ordinary = (anyio.EndOfStream, anyio.BusyResourceError, GeneratorExit, KeyboardInterrupt)
+    return not isinstance(error, (*GONE, *ordinary, anyio.get_cancelled_exc_class()))
+
+
+class Output(ByteReceiveStream):
+    """An output in which a script's error reads as the end, as a real process's crash does."""
+
+    def __init__(self, source: ByteReceiveStream, keep: Keep) -> None:
+        self._source = source
+        self._keep = keep
+
+    @property
+    def at_split(self) -> bool:
+        return getattr(self._source, "at_split", False)
+
+    async def receive(self, max_bytes: int = CAPACITY) -> bytes:
+        if max_bytes < 1:
+            raise ValueError("max_bytes must be a positive integer")
+        try:
+            return await self._source.receive(max_bytes)
+        except BaseException as error:
+            if is_script_error(error) and self._keep(error):
+                raise anyio.EndOfStream from None
+            raise
+
+    async def aclose(self) -> None:
+        await self._source.aclose()
+
+
+class Merged(ByteReceiveStream):
+    """Two outputs as one. `fill` must be running for each of `sources`."""
+
+    def __init__(self, stdout: Output, stderr: Output) -> None:
+        self.sources = (stderr, stdout)  # if both have written, the first goes first
+        self.at_split = False
+        self._open = set(self.sources)
+        self._held: dict[Output, bytes] = {}
+        self._in_mid_line: Output | None = None
+        self._closed = False
+        self._changes = Changes()
+
+    async def fill(self, source: Output) -> None:
+        try:
+            with suppress(*GONE):
+                async for data in source:
+                    self._held[source] = data
+                    self._changes.announce()
+                    await self._changes.until(lambda: source not in self._held or self._closed)
+        finally:
+            self._open.remove(source)
+            self._changes.announce()
+
+    async def receive(self, max_bytes: int = CAPACITY) -> bytes:
+        await self._changes.until(lambda: self._held or not self._open or self._closed)
+        for _ in range(4):  # let both fills catch up, or trio's random order would pick the source
+            await checkpoint()
+        if self._closed:
+            raise anyio.ClosedResourceError
+        source = next((s for s in (self._in_mid_line, *self.sources) if s in self._held), None)
+        if source is None:
+            raise anyio.EndOfStream
+        held = self._held.pop(source)
+        data, rest = held[:max_bytes], held[max_bytes:]
+        if rest:
+            self._held[source] = rest
+        self.at_split = source.at_split and not rest
+        self._in_mid_line = None if data.endswith(b"\n") else source
+        self._changes.announce()
+        return data
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self._changes.announce()
+        with anyio.CancelScope(shield=True):
+            for source in self.sources:
+                await source.aclose()
+
+
+async def copy_to(descriptor: int | None, source: ByteReceiveStream) -> None:
+    """Write an output to a real file, or with None to nowhere."""
+    async with source:
+        with suppress(OSError, *GONE):
+            async for data in source:
+                if descriptor is None:
+                    continue
+                for start in range(0, len(data), _ATOMIC_WRITE):
+                    if _can_block(descriptor):
+                        await anyio.wait_writable(descriptor)
+                    write_all(descriptor, data[start : start + _ATOMIC_WRITE])
+
+
+async def copy_from(descriptor: int | None, stdin: ByteSendStream) -> None:
+    """Feed a real file to stdin, or with None nothing, and close it."""
+    async with stdin:
+        with suppress(*GONE):
+            while descriptor is not None:
+                if _can_block(descriptor):
+                    await anyio.wait_readable(descriptor)
+                if not (data := read_some(descriptor)):
+                    break
+                await stdin.send(data)
+
+
+def _can_block(descriptor: int) -> bool:
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)

@@ -1,0 +1,1 @@
+"""The judge: the protocol's rules, over exchanges and turns."""

@@ -1,0 +1,111 @@
+"""A turn, and its cancellation."""
+
+from collections import OrderedDict, defaultdict
+
+from acpsim._base.errors import (
+    AUTH_REQUIRED,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    NOT_FOUND,
+    REQUEST_CANCELLED,
+)
+from acpsim._judge.connection import PATIENCE, Answer, Call, Check, Connection
+from acpsim._protocol.validation import quote
+from acpsim._rpc.messages import Json
+
+# With these a prompt is turned away, so there was no turn to cancel.
+_REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
+
+
+class _Session:
+    def __init__(self) -> None:
+        self.prompts: OrderedDict[Call, None] = OrderedDict()  # the first runs, and the rest wait
+        self.permissions: set[Call] = set()  # of this turn, and neither answered nor cancelled
+        self.cancelled_permissions: list[Call] = []
+        self.parts: set[tuple[str, str]] = set()  # the tool calls and messages of this turn
+        self.cancelled_parts: set[tuple[str, str]] = set()
+
+
+class Turns(Check):
+    def __init__(self, link: Connection) -> None:
+        super().__init__(link)
+        self._sessions: dict[str | None, _Session] = defaultdict(_Session)
+
+    def on_call(self, call: Call) -> None:
+        if not call.sound or call.method == "session/update":
+            return
+        session = self._sessions[call.session]
+        if call.method == "session/prompt":
+            if not session.prompts:
+                for permission in session.cancelled_permissions:
+                    permission.overdue = True
+                session.cancelled_permissions.clear()
+            session.cancelled_parts.clear()
+            session.prompts[call] = None
+        elif call.method in ("session/cancel", "session/close") and call.spotless:
+            self._cancel(call, session)
+        elif call.method == "session/request_permission" and session.prompts:
+            session.permissions.add(call)
+
+    def on_update(self, call: Call, kind: str, update: Json) -> None:
+        if kind in ("tool_call", "tool_call_update"):
+            part = "toolCallId", update["toolCallId"]
+        elif kind in ("agent_message_chunk", "agent_thought_chunk") and update.get("messageId"):
+            part = "messageId", update["messageId"]
+        else:
+            return  # nothing ties it to a turn, and updates between turns are legal
+        session = self._sessions[call.session]
+        if session.prompts:
+            session.parts.add(part)
+        elif part in session.cancelled_parts and not self.link.loading:
+            session.cancelled_parts.remove(part)
+            problem = f"{quote(part[1])} belongs to a cancelled turn that has been answered"
+            self.report("update-after-cancel", call, problem, f"params.update.{part[0]}")
+
+    def on_answer(self, call: Call, answer: Answer) -> None:
+        if not call.sound:
+            return
+        session = self._sessions[call.session]
+        if call.method == "session/prompt":
+            del session.prompts[call]
+            if call.cancel and self._ended_cancelled(call.cancel, answer) and not session.prompts:
+                session.cancelled_parts = session.parts
+            session.parts, session.permissions = set(), set()
+        elif call.method == "session/close" and answer.error and session.prompts:
+            running = next(iter(session.prompts))
+            running.cancel = None if running.cancel is call else running.cancel
+        elif call.method == "session/request_permission":
+            session.permissions.discard(call)
+            # The client's own lines are in order, so any observer can be sure of this.
+            if call.cancel and answer.result and answer.result["outcome"]["outcome"] == "selected":
+                problem = f"the turn was cancelled at event {call.cancel.index}; answer cancelled"
+                self.report("permission-after-cancel", answer, problem, "result.outcome.outcome")
+
+    def _cancel(self, cancel: Call, session: _Session) -> None:
+        if session.prompts:
+            running = next(iter(session.prompts))
+            running.cancel = running.cancel or cancel
+        if cancel.method == "session/cancel":
+            for permission in session.permissions:
+                permission.cancel = cancel
+            session.cancelled_permissions += session.permissions
+            session.permissions.clear()
+
+    def _ended_cancelled(self, cancel: Call, answer: Answer) -> bool:
+        """Whether a cancelled turn ended as it must. If not, that is reported where it is sure."""
+        if answer.error:
+            code = answer.error["code"]
+            if code in _REFUSALS or (code == REQUEST_CANCELLED and answer.call.withdrawn):
+                return False
+            ending, field = f"the error {code}", "error"
+        elif answer.result is None or answer.result["stopReason"] == "cancelled":
+            return answer.result is not None
+        else:
+            ending, field = answer.result["stopReason"], "result.stopReason"
+        problem = f"after {cancel} at event {cancel.index}, it must be cancelled, not {ending}"
+        if self.link.has_read("agent", cancel):
+            self.report("cancel-stop-reason", answer, problem, field)
+        elif (waited := answer.at - cancel.at) >= PATIENCE:
+            problem += f", unless the two crossed, {waited:.1f} s apart"
+            self.report("cancel-overlooked", answer, problem, field)
+        return False

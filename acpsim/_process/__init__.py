@@ -1,0 +1,1 @@
+"""Pipes and child processes, in memory or on real descriptors."""

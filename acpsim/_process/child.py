@@ -1,0 +1,103 @@
+"""A simulated child process: three pipes, an exit code, and a program that runs when asked."""
+
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from acpsim._base.runtime import Cancel, Changes, Loop
+from acpsim._process.pipe import Pipe
+
+SIGKILL = 9
+SIGPIPE = 13
+
+
+class Program(Protocol):
+    """What runs in a child. It uses the child's pipes, and never blocks."""
+
+    def run(self) -> float | None:
+        """Do all that can be done now. Returns the time at which to run again, if any."""
+
+    def survives(self, signal: int) -> bool:
+        """Whether the program ignores this signal."""
+
+    def on_exit(self, code: int) -> None:
+        """The process is ending. The pipes are still open for last words."""
+
+
+class Child:
+    """Joins a program to its driver, which calls `run` whenever it has moved bytes.
+
+    Off the loop's thread, hold `lock` to touch the pipes. `wake`, `exit` and `signal` work from
+    any thread.
+    """
+
+    def __init__(self, loop: Loop, program: Callable[["Child"], Program]) -> None:
+        self.loop = loop
+        self.lock = threading.RLock()
+        self.changes = Changes()
+        self.stdin, self.stdout, self.stderr = Pipe(), Pipe(), Pipe()
+        self.returncode: int | None = None
+        self.error: BaseException | None = None
+        self._running = False
+        self._deadline: float | None = None
+        self._cancel_timer: Cancel | None = None
+        self._program: Program | None = program(self)
+
+    def run(self) -> None:
+        """Let the program go on. Call this on the loop's thread."""
+        self.lock.acquire()  # half the cost of `with`, on every write of the client
+        try:
+            if self._program is None:
+                return
+            if self._running:  # a user's function has come back here from within the program
+                self.loop.call_soon(self.run)
+                return
+            self._running = True
+            try:
+                deadline = self._program.run()
+            finally:
+                self._running = False
+            if deadline != self._deadline and self.returncode is None:
+                self._set_timer(deadline)
+        finally:
+            self.lock.release()
+        if self.changes.waiters:
+            self.changes.announce()
+
+    def wake(self) -> None:
+        self.loop.call(self.run)
+
+    def signal(self, signal: int) -> None:
+        with self.lock:
+            survives = self._program is None or (
+                signal != SIGKILL and self._program.survives(signal)
+            )
+        if survives:
+            self.wake()
+        else:
+            self.exit(-signal)
+
+    def exit(self, code: int, error: BaseException | None = None) -> None:
+        """End the process. What is in its pipes stays readable. `error` is why, if a bug."""
+        with self.lock:
+            program, self._program = self._program, None
+            if program is None:
+                return
+            self.error = error
+            program.on_exit(code)
+            self.returncode = code
+            self.stdin.reader_closed = True
+            self.stdout.writer_closed = self.stderr.writer_closed = True
+            if self._cancel_timer:
+                self._set_timer(None)
+        self.changes.announce()
+
+    def _set_timer(self, deadline: float | None) -> None:
+        if self._cancel_timer:
+            self._cancel_timer()
+        self._deadline = deadline
+        self._cancel_timer = None if deadline is None else self.loop.call_at(deadline, self._ring)
+
+    def _ring(self) -> None:
+        self._deadline = self._cancel_timer = None
+        self.run()

@@ -1,0 +1,183 @@
+"""A simulated child behind anyio's Process interface.
+
+The program runs inline in the client's own `send` and `receive`, so it needs no task.
+"""
+
+import signal
+from itertools import count
+
+import anyio
+from anyio.abc import ByteReceiveStream, ByteSendStream, Process
+
+from acpsim._base.runtime import AsyncLoop, TrioLoop
+from acpsim._process.child import SIGKILL, Child
+from acpsim._process.pipe import CAPACITY, Pipe
+
+# Linux gives out pids up to 2**22, and other systems fewer, so no real process has one of these.
+FIRST_PID = 2**22 + 1
+_pids = count(FIRST_PID)
+
+# Signals that do not end a process by default. Stopping one is not simulated.
+_HARMLESS = {0} | {
+    getattr(signal, f"SIG{name}", 0)
+    for name in ("CHLD", "CONT", "STOP", "TSTP", "TTIN", "TTOU", "URG", "WINCH")
+}
+
+
+class InputStream(ByteSendStream):
+    """A child's stdin. A send blocks while more than the pipe's capacity is unread."""
+
+    def __init__(self, child: Child, loop: AsyncLoop) -> None:
+        self._child = child
+        self._loop = loop
+        self._sending = False
+
+    async def send(self, item: bytes) -> None:
+        child, pipe = self._child, self._child.stdin
+        # As with real processes: asyncio queues overlapping sends, and trio refuses them.
+        if self._sending and isinstance(self._loop, TrioLoop):
+            raise anyio.BusyResourceError("writing to")
+        self._sending = True
+        try:
+            await self._loop.checkpoint()
+            if pipe.writer_closed or pipe.reader_closed:
+                self._check_open()
+            pipe.buffer += item  # needs no lock: only the loop's thread moves bytes
+            child.run()
+            if len(pipe.buffer) > CAPACITY:
+                await child.changes.until(
+                    lambda: len(pipe.buffer) <= CAPACITY or pipe.reader_closed or pipe.writer_closed
+                )
+                if len(pipe.buffer) > CAPACITY:
+                    self._check_open()
+        finally:
+            self._sending = False
+
+    async def aclose(self) -> None:
+        self.close()
+        await self._loop.checkpoint()
+
+    def close(self) -> None:
+        self._child.stdin.writer_closed = True
+        self._child.run()
+
+    def _check_open(self) -> None:
+        if self._child.stdin.writer_closed:
+            raise anyio.ClosedResourceError
+        if self._child.stdin.reader_closed:
+            raise anyio.BrokenResourceError from BrokenPipeError(32, "Broken pipe")
+
+
+class OutputStream(ByteReceiveStream):
+    """A child's stdout or stderr."""
+
+    def __init__(self, child: Child, loop: AsyncLoop, pipe: Pipe) -> None:
+        self._child = child
+        self._loop = loop
+        self._pipe = pipe
+        self._receiving = False
+
+    @property
+    def at_split(self) -> bool:
+        """Whether the last read ended at a split that the program made on purpose."""
+        return self._pipe.at_split
+
+    async def receive(self, max_bytes: int = CAPACITY) -> bytes:
+        child, pipe = self._child, self._pipe
+        if max_bytes < 1:
+            raise ValueError("max_bytes must be a positive integer")
+        if self._receiving:
+            raise anyio.BusyResourceError("reading from")
+        self._receiving = True
+        try:
+            if pipe.buffer or self._ready():
+                await self._loop.checkpoint()
+            else:
+                await child.changes.until(self._ready)
+        finally:
+            self._receiving = False
+        if pipe.reader_closed:
+            raise anyio.ClosedResourceError
+        was_full = len(pipe.buffer) >= CAPACITY
+        data = pipe.read(max_bytes)
+        if was_full:
+            child.run()
+        if data:
+            return data
+        if child.error and pipe is child.stdout:
+            raise child.error
+        raise anyio.EndOfStream
+
+    async def aclose(self) -> None:
+        self._pipe.reader_closed = True
+        self._child.run()
+        await self._loop.checkpoint()
+
+    def _ready(self) -> bool:
+        pipe = self._pipe
+        return bool(pipe.buffer) or pipe.writer_closed or pipe.reader_closed
+
+
+class MemoryProcess(Process):
+    """A process that exists only in memory. A signal to one that has ended does nothing."""
+
+    def __init__(self, child: Child, loop: AsyncLoop) -> None:
+        self._child = child
+        self._loop = loop
+        self._pid = next(_pids)
+        self._stdin = InputStream(child, loop)
+        self._stdout = OutputStream(child, loop, child.stdout)
+        self._stderr = OutputStream(child, loop, child.stderr)
+
+    @property
+    def pid(self) -> int:
+        return self._pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self._child.returncode
+
+    @property
+    def stdin(self) -> InputStream:
+        return self._stdin
+
+    @property
+    def stdout(self) -> OutputStream:
+        return self._stdout
+
+    @property
+    def stderr(self) -> OutputStream:
+        return self._stderr
+
+    async def wait(self) -> int:
+        child = self._child
+        if child.returncode is not None:
+            await self._loop.checkpoint()
+        while child.returncode is None:
+            await child.changes.until(lambda: child.returncode is not None)
+        if child.error:
+            raise child.error
+        return child.returncode
+
+    async def aclose(self) -> None:
+        child = self._child
+        child.stdin.writer_closed = child.stdout.reader_closed = child.stderr.reader_closed = True
+        child.run()
+        try:
+            await self.wait()
+        except BaseException:
+            self.kill()  # as anyio does for a real process
+            raise
+
+    def send_signal(self, signal: int) -> None:
+        if signal not in _HARMLESS:
+            self._child.signal(int(signal))
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(SIGKILL)
+
+    def __repr__(self) -> str:
+        return f"<MemoryProcess pid={self.pid} returncode={self.returncode}>"

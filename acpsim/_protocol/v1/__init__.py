@@ -1,0 +1,1 @@
+"""ACP v1's wire: its methods, types and capabilities."""

@@ -1,0 +1,1 @@
+"""What the pytest plugin does for a test that uses acpsim."""

@@ -1,0 +1,1 @@
+"""What passed between a client and an agent: events, exchanges and turns."""

@@ -1,0 +1,1 @@
+"""The transcript: its file, the logs that it reads, and its drawings."""

@@ -1,0 +1,96 @@
+"""The transcript: everything that passed between a client and its agent's processes.
+
+The judge, the drawings and the file format are imported on first use, to keep start-up quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from acpsim._rpc.messages import Json
+from acpsim._traffic.events import Event, Observer, ProcessLog, Side
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from acpsim._judge.rules import Violation
+
+
+class Transcript:
+    """Everything that passed between a client and its agent's processes, in order.
+
+    It stores bytes, and decodes and judges them only when asked. The `observer` is who wrote it
+    down, which decides the orderings that the judge can be sure of. `str()` draws it as a ladder.
+    `notes` tells what `load` could not read.
+    """
+
+    def __init__(self, observer: Observer, events: Iterable[Event] = ()) -> None:
+        self.observer = observer
+        self.events = list(events)
+        self.notes: list[str] = []
+        self._unseen: set[str] = set()  # "start" and "end", if they may be missing from it
+        self._clock: Callable[[], float] | None = None
+        self._origin = 0.0
+
+    def _log(self, process: int, now: Callable[[], float]) -> ProcessLog:
+        """A log for a process whose clock is `now`."""
+        if now != self._clock:  # each event loop counts from a moment of its own
+            self._clock = now
+            self._origin = now() - (self.events[-1].at if self.events else 0.0)
+        return ProcessLog(self.events.append, process, now, self._origin)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Transcript:
+        """Read a transcript, or a plain log with one JSON-RPC message a line.
+
+        A line that was cut off is skipped and named in `notes`. Any other file raises InputError.
+        """
+        from acpsim._transcript.reader import read_transcript
+
+        found = read_transcript(path)
+        transcript = cls(found.observer, found.events)
+        transcript.notes, transcript._unseen = found.notes, found.unseen
+        return transcript
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write it as JSON Lines, in place of what is at `path`. Nothing is redacted."""
+        from acpsim._files import write_atomically
+        from acpsim._transcript.writer import event_line, header_line
+
+        lines = [header_line(self.observer, self._unseen), *map(event_line, self.events[:])]
+        write_atomically(path, b"".join(lines))
+
+    def messages(self, side: Side) -> list[Json]:
+        """The JSON-RPC messages that `side` wrote, as plain dicts."""
+        found = (event.message for event in self.events[:] if event.side == side)
+        return [message for message in found if message is not None]
+
+    @property
+    def violations(self) -> list[Violation]:
+        """Both sides' breaches of the protocol, judged as if the transcript ended now."""
+        return [found for found in self._judge() if found.severity == "error"]
+
+    @property
+    def warnings(self) -> list[Violation]:
+        """What is doubtful, but legal or beyond proof."""
+        return [found for found in self._judge() if found.severity == "warning"]
+
+    def _judge(self) -> list[Violation]:
+        from acpsim._judge.judge import judge
+
+        return judge(self.events[:], self.observer, self._unseen)
+
+    def mermaid(self) -> str:
+        """The source of a Mermaid sequence diagram, shortened and folded as `str()` is."""
+        from acpsim._transcript.drawing import mermaid
+
+        return mermaid(self.events[:])
+
+    def __str__(self) -> str:
+        from acpsim._transcript.drawing import ladder
+
+        return ladder(self.events[:])
+
+    def __repr__(self) -> str:
+        return f"<Transcript observer={self.observer!r} events={len(self.events)}>"
