@@ -41,7 +41,7 @@ class SshServer:
             listener.client_key.export_private_key().decode(),
             listener.client_key.export_public_key().decode().strip(),
         )
-        self.commands: list[str] = listener.commands
+        self.commands: list[str] = listener.shells.commands
 
     async def close(self) -> None:
         """Stop listening, drop the connections and kill every command. It may be called again."""

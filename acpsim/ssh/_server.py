@@ -38,12 +38,6 @@ class Gate(asyncssh.SSHServer):
     def connection_lost(self, exc: Exception | None) -> None:
         self._listener.connections.discard(self._connection)
 
-    def public_key_auth_supported(self) -> bool:
-        return True
-
-    def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
-        return key.public_data == self._listener.client_key.public_data
-
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
     ) -> bool:
@@ -66,17 +60,18 @@ class Listener:
         self.client_key = asyncssh.generate_private_key("ssh-ed25519")
         self.connections: set[asyncssh.SSHServerConnection] = set()
         self.closed = False
-        self._shells = Shells()
-        self.commands = self._shells.commands
+        self.shells = Shells()
 
     async def start(self) -> None:
+        accepted = self.client_key.export_public_key().decode()
         self._acceptor = await asyncssh.listen(
             self.host,
             0,
             config=None,
             server_factory=lambda: Gate(self),
             server_host_keys=[self.host_key],
-            process_factory=self._shells.serve,
+            authorized_client_keys=asyncssh.import_authorized_keys(accepted),
+            process_factory=self.shells.serve,
             sftp_factory=True,
             encoding=None,
             allow_pty=False,
@@ -93,7 +88,7 @@ class Listener:
         for connection in connections:
             connection.abort()
         with anyio.CancelScope(shield=True):
-            await self._shells.close()
+            await self.shells.close()
             for connection in connections:
                 with suppress(asyncssh.Error, OSError):
                     await connection.wait_closed()

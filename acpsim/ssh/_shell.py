@@ -8,12 +8,10 @@ import anyio
 import asyncssh
 from anyio.abc import ByteReceiveStream, Process
 
-from acpsim._base.runtime import Changes, current_loop
-from acpsim._base.tasks import task_group
+from acpsim._base.tasks import Tasks, task_group
 from acpsim._host.commands import signal_name
 from acpsim._host.local import kill_group
 
-_CHUNK = 64 * 1024
 _GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError, asyncssh.Error)
 
 Session = asyncssh.SSHServerProcess[bytes]
@@ -22,10 +20,9 @@ Session = asyncssh.SSHServerProcess[bytes]
 class Shells:
     def __init__(self) -> None:
         self.commands: list[str] = []
-        self._running: set[anyio.CancelScope] = set()
+        self._tasks = Tasks()
         self._leftovers: set[int] = set()
         self._closed = False
-        self._changes = Changes()
 
     async def serve(self, session: Session) -> None:
         """Without a command, the shell reads its commands from stdin."""
@@ -34,50 +31,46 @@ class Shells:
             return
         if session.command is not None:
             self.commands.append(session.command)
-        scope = anyio.CancelScope()
-        self._running.add(scope)
-
-        def done(_: object, error: BaseException | None) -> None:
-            self._running.discard(scope)
-            self._changes.announce()
-            if error:
-                with suppress(*_GONE):
-                    session.stderr.write(f"acpsim: {error}\n".encode())
-                session.exit(255)
-
         # Detached: asyncssh cancels this task with its connection, and the child must be reaped.
-        current_loop().start(lambda: self._run(session, scope), done)
+        self._tasks.start(lambda: self._run(session))
 
     async def close(self) -> None:
         self._closed = True
-        for scope in self._running:
-            scope.cancel()
-        await self._changes.until(lambda: not self._running)
+        await self._tasks.stop()
         while self._leftovers:
             group = self._leftovers.pop()
             # Its leader has ended. If a process has that pid again, the group is another's.
             if not _exists(group):
                 kill_group(group)
 
-    async def _run(self, session: Session, scope: anyio.CancelScope) -> None:
-        argv = ["/bin/sh"] if session.command is None else ["/bin/sh", "-c", session.command]
-        env = {**os.environ, **session.env}
-        async with await anyio.open_process(argv, env=env, start_new_session=True) as process:
-            code = None
-            try:
-                with scope:
-                    code = await _join(session, process)
-            finally:
-                if code is None:
-                    kill_group(process.pid)
-                elif kill_group(process.pid, 0):  # it has left something in the background
-                    self._leftovers.add(process.pid)
+    async def _run(self, session: Session) -> None:
+        try:
+            code = await self._exit_code(session)
+        except Exception as error:
+            with suppress(*_GONE):
+                session.stderr.write(f"acpsim: {error}\n".encode())
+            code = 255
         if code is None:
             session.close()
         elif name := signal_name(code):
             session.exit_with_signal(name.removeprefix("SIG"))
         else:
             session.exit(code if code >= 0 else 128 - code)
+
+    async def _exit_code(self, session: Session) -> int | None:
+        argv = ["/bin/sh"] if session.command is None else ["/bin/sh", "-c", session.command]
+        env, code = {**os.environ, **session.env}, None
+        with anyio.CancelScope(shield=True):  # a start that is cut short leaves its group behind
+            process = await anyio.open_process(argv, env=env, start_new_session=True)
+        async with process:
+            try:
+                code = await _join(session, process)
+            finally:
+                if code is None:
+                    kill_group(process.pid)
+                elif kill_group(process.pid, 0):  # it has left something in the background
+                    self._leftovers.add(process.pid)
+        return code
 
 
 async def _join(session: Session, process: Process) -> int | None:
@@ -122,7 +115,7 @@ async def _join(session: Session, process: Process) -> int | None:
 async def _read(session: Session) -> bytes:
     while True:
         try:
-            return await session.stdin.read(_CHUNK)
+            return await session.stdin.read(1 << 16)
         except asyncssh.SignalReceived as early:  # it came before the command had started
             session.signal_received(early.signal)
         except (asyncssh.BreakReceived, asyncssh.TerminalSizeChanged):
