@@ -1,1 +1,1 @@
-"""ACP v1: its types and methods, the transcript, and the rules that judge one."""
+"""What ACP's messages mean, and each version's way to spell them."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from os import PathLike
 
     from acpsim._judge.rules import Violation
+    from acpsim._traffic.traffic import Traffic
 
 
 class Transcript:
@@ -32,6 +33,20 @@ class Transcript:
         self._unseen: set[str] = set()  # "start" and "end", if they may be missing from it
         self._clock: Callable[[], float] | None = None
         self._origin = 0.0
+        self._read: Traffic | None = None
+
+    @property
+    def _traffic(self) -> Traffic:
+        """The exchanges and turns so far. Each event is decoded once."""
+        if self._read is None:
+            from acpsim._traffic.traffic import Traffic
+
+            self._read = Traffic()
+        self._read.catch_up(self.events)
+        return self._read
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_read": None}  # it holds a lock, which cannot be copied
 
     def _log(self, process: int, now: Callable[[], float]) -> ProcessLog:
         """A log for a process whose clock is `now`."""

@@ -1,0 +1,92 @@
+"""A dialect: one version's methods, and the way between its messages and typed events."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any, ClassVar, Literal, cast
+
+import msgspec
+
+from acpsim._base.errors import INVALID_PARAMS, RpcError
+from acpsim._protocol.events import Meaning, Update
+from acpsim._rpc.messages import Json
+
+
+class Method(msgspec.Struct, frozen=True):
+    """`side` handles it, and the spec's `page` tells of it. Its shapes are named, not imported."""
+
+    side: Literal["agent", "client", "both"]
+    page: str
+    params: str
+    result: str | None = None
+
+    @property
+    def notification(self) -> bool:
+        return self.result is None
+
+
+class Dialect:
+    version: ClassVar[int]
+    methods: ClassVar[dict[str, Method]]
+
+    def __init__(self) -> None:
+        self.shape = cache(self._load_shape)
+
+    def read_call(self, method: str, params: Any) -> Meaning | None:
+        """What a request or a notification means, or None if nothing outside `v…/` needs it."""
+        raise NotImplementedError
+
+    def read_update(self, session: str | None, update: Json) -> Update:
+        raise NotImplementedError
+
+    def read_result(self, asked: Meaning, result: Any) -> Meaning | None:
+        raise NotImplementedError
+
+    def write(self, event: Meaning) -> tuple[str, Json]:
+        """The method and the params that say this."""
+        raise NotImplementedError
+
+    def accept_params(self, method: str, params: Any) -> Json:
+        """The params as a forgiving receiver takes them, or RpcError -32602 that names the field.
+
+        They are the same object if all is well, and otherwise a copy without what is forgiven.
+        None counts as {}. The params of a method outside the protocol are not checked.
+        """
+        known = self.methods.get(method)
+        return self._accept(known and known.params, params, "params")
+
+    def accept_result(self, method: str, result: Any) -> Json:
+        """As `accept_params`, for the result of a request."""
+        known = self.methods.get(method)
+        return self._accept(known and known.result, result, "result")
+
+    def _accept(self, name: Any, value: Any, part: str) -> Json:
+        accepted: Json = {} if value is None else value
+        if name is None or fits(accepted, self.shape(name)):
+            return accepted
+        from acpsim._protocol.validation import examine
+
+        fixed, problems = examine(accepted, self.shape(name), part)
+        for problem in problems:
+            if problem.weight == "refused":
+                raise RpcError(INVALID_PARAMS, f"Invalid {part}: {problem}")
+        return cast(Json, fixed)
+
+    def _load_shape(self, name: str) -> Any:
+        """`topic.Shape` among this version's types, or a bare name that all versions share."""
+        topic, _, shape = name.rpartition(".")
+        module = f"v{self.version}.types.{topic}" if topic else "shapes"
+        return getattr(import_module(f"acpsim._protocol.{module}"), shape)
+
+
+def fits(value: Any, shape: Any) -> bool:
+    """The quick check. False does not mean wrong: `validation.examine` has the last word."""
+    try:
+        msgspec.convert(value, shape, dec_hook=_choose)
+    except (msgspec.ValidationError, UnicodeEncodeError):  # the latter for a lone surrogate
+        return False
+    return True
+
+
+def _choose(choice: Any, value: Any) -> Any:
+    msgspec.convert(value, choice.options(value)[0], dec_hook=_choose)
+    return choice()

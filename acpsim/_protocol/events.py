@@ -1,0 +1,131 @@
+"""Typed events: what a message means, in whatever version it was written.
+
+They are read from messages that may be malformed. What cannot be read is empty or None.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from acpsim._rpc.messages import Json
+
+Role: TypeAlias = Literal["user", "agent", "thought"]
+Opening: TypeAlias = Literal["new", "load", "resume"]
+
+
+class Meaning(msgspec.Struct, gc=False):
+    session: str | None
+
+
+class Handshake(Meaning):
+    """What a side says of itself: the client in its first request, the agent in its answer."""
+
+    version: int | None
+    capabilities: Json
+
+
+class OpenSession(Meaning):
+    how: Opening
+    cwd: str
+
+
+class Prompt(Meaning):
+    blocks: list[Any]
+
+
+class Cancel(Meaning):
+    pass
+
+
+class CloseSession(Meaning):
+    pass
+
+
+class TurnEnded(Meaning):
+    stop_reason: str | None
+
+
+class Update(Meaning):
+    """News of a session. `fields` is the update as it was sent, and `kind` its word for itself."""
+
+    kind: str
+    fields: Json
+
+
+class Chunk(Update):
+    """One more content block of a message."""
+
+    role: Role
+    block: Any
+
+
+class ToolChange(Update):
+    """Sets fields of a tool call. If it `begins` one, the id of a finished call names a new one."""
+
+    id: str
+    begins: bool
+    changes: Json
+
+
+class Subagent(Update):
+    child: str
+    cwd: str
+
+
+class Question(Meaning):
+    """Something that the client's user must answer."""
+
+
+class AskPermission(Question):
+    tool: ToolChange
+    options: list[Any]
+
+
+class Decision(Meaning):
+    granted: bool
+
+
+class FileAccess(Meaning):
+    """A request to read or write a file, or the answer to one."""
+
+    path: str
+    writes: bool
+    content: str
+
+
+class RunCommand(Meaning):
+    argv: list[str]
+
+
+class UseTerminal(Meaning):
+    terminal: str
+    kills: bool
+
+
+class TerminalState(Meaning):
+    """What the agent has learnt of a command. A signal ends one with no `code`."""
+
+    terminal: str
+    output: str = ""
+    exited: bool = False
+    code: Any = None
+
+
+def text_of(block: Any) -> str | None:
+    """The text of a content block, or None if it is of another type, or broken."""
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+    return None
+
+
+def session_of(params: Any) -> str | None:
+    session_id = params.get("sessionId") if isinstance(params, dict) else None
+    return session_id if isinstance(session_id, str) else None
+
+
+def field(kind: type[Any], value: Any, *keys: str) -> Any:
+    """What the keys lead to, if it is of this type; or else the type's empty value."""
+    for key in keys:
+        value = value.get(key) if type(value) is dict else None
+    return value if type(value) is kind else kind()

@@ -1,0 +1,67 @@
+"""Folds updates into messages and tool calls."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from acpsim._protocol.events import Chunk, Role, ToolChange, Update, field, text_of
+from acpsim._rpc.messages import Json
+
+
+class Message(msgspec.Struct, eq=False):
+    role: Role
+    blocks: list[Any] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(text_of(block) or "" for block in self.blocks)
+
+
+class ToolCall(msgspec.Struct, eq=False):
+    """`fields` are as the last change left them. A call is open until it or its turn has ended."""
+
+    id: str
+    fields: Json = {}
+    is_open: bool = True
+
+    @property
+    def status(self) -> str:
+        return field(str, self.fields, "status") or "pending"
+
+
+class Content:
+    """What some updates of one session amount to: `parts`, in the order in which they began."""
+
+    def __init__(self, updates: Iterable[Update] = ()) -> None:
+        self.parts: list[Message | ToolCall] = []
+        self.calls_by_id: dict[str, ToolCall] = {}
+        for update in updates:
+            self.add(update)
+
+    @property
+    def text(self) -> str:
+        """What the agent said, without its thoughts."""
+        return "".join(p.text for p in self.parts if isinstance(p, Message) and p.role == "agent")
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    def add(self, update: Update) -> None:
+        if isinstance(update, Chunk):
+            last = self.parts[-1] if self.parts else None
+            if not isinstance(last, Message) or last.role != update.role:
+                self.parts.append(last := Message(update.role))
+            last.blocks.append(update.block)
+        elif isinstance(update, ToolChange) and update.id:
+            self.change_call(update)
+
+    def change_call(self, change: ToolChange) -> ToolCall:
+        call = self.calls_by_id.get(change.id)
+        if call is None or (change.begins and not call.is_open):  # some agents use an id again
+            self.parts.append(call := ToolCall(change.id))
+            self.calls_by_id[change.id] = call
+        call.fields |= change.changes
+        call.is_open &= call.status not in ("completed", "failed")
+        return call
