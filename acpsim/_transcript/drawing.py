@@ -8,9 +8,11 @@ from typing import Any, Literal
 import msgspec
 
 from acpsim._base.errors import printable, shorten
-from acpsim._protocol.v1.methods import text_of
+from acpsim._protocol.events import Prompt, Update, text_of
 from acpsim._rpc.codec import encode
 from acpsim._traffic.events import Event, Side
+from acpsim._traffic.exchanges import Exchange
+from acpsim._traffic.traffic import Follower
 
 _WIDTH = 110
 _LONGEST_UNFOLDED = 3
@@ -70,8 +72,8 @@ def mermaid(events: Sequence[Event]) -> str:
 
 
 def _rows(events: Sequence[Event]) -> Iterator[_Row]:
-    asked: dict[tuple[int, bool, Any], str] = {}
-    rows = (_row(index, event, asked) for index, event in enumerate(events))
+    take = Follower().take
+    rows = (_row(index, event, take(index, event)) for index, event in enumerate(events))
     for (run, _, _), group in groupby(rows, lambda r: (r.run, r.event.process, r.event.side)):
         found = list(group)
         if run is None or len(found) <= _LONGEST_UNFOLDED:
@@ -83,33 +85,29 @@ def _rows(events: Sequence[Event]) -> Iterator[_Row]:
             yield first
 
 
-def _row(index: int, event: Event, asked: dict[tuple[int, bool, Any], str]) -> _Row:
-    message = event.message
-    if message is None:
+def _row(index: int, event: Event, exchange: Exchange | None) -> _Row:
+    if (message := event.message) is None:
         return _other_row(index, event)
-    from_client = event.side == "client"
-    label = f" ({_json(message['id'])})" if "id" in message else ""
-    if "method" not in message:
-        method = asked.pop((event.process, not from_client, message["id"]), "nothing asked")
+    head = shorten(exchange.method) if exchange else "nothing asked"
+    head += f" ({_json(message['id'])})" if "id" in message else ""
+    if not exchange or exchange.answer:
         if error := message.get("error"):
             extra = f" {_json(error['data'])}" if "data" in error else ""
             detail = f"{error['code']} {error['message'][:_WIDTH]}{extra}"
-            return _Row(index, event, "answer", f"{method}{label} error", detail)
-        return _Row(index, event, "answer", f"{method}{label} result", _fields(message["result"]))
-    method = shorten(message["method"])
-    params: Any = message.get("params")
-    if label:
-        asked[event.process, from_client, message["id"]] = method
-    match method, params:
-        case "session/update", {"update": {"sessionUpdate": str(kind), **update}} if not label:
-            row = _Row(index, event, "call", shorten(kind) or method)
-            if kind.endswith("_chunk") and (text := text_of(update.get("content"))) is not None:
-                row.run, row.piece = (kind, params.get("sessionId")), text[:_WIDTH]
-            row.detail = _json(row.piece) if row.run else _fields(update)
+            return _Row(index, event, "answer", f"{head} error", detail)
+        return _Row(index, event, "answer", f"{head} result", _fields(message["result"]))
+    params = exchange.params
+    match exchange.meaning:
+        case Update(session, kind, fields) if kind and not exchange.is_request:
+            row = _Row(index, event, "call", shorten(kind))
+            if kind.endswith("_chunk") and (text := text_of(fields.get("content"))) is not None:
+                row.run, row.piece = (kind, session), text[:_WIDTH]
+            rest = {key: value for key, value in fields.items() if key != "sessionUpdate"}
+            row.detail = _json(row.piece) if row.run else _fields(rest)
             return row
-        case "session/prompt", {"prompt": [block]} if (text := text_of(block)) is not None:
+        case Prompt(blocks=[block]) if (text := text_of(block)) is not None:
             params = {**params, "prompt": text}
-    return _Row(index, event, "call", method + label, "" if params is None else _fields(params))
+    return _Row(index, event, "call", head, "" if params is None else _fields(params))
 
 
 def _other_row(index: int, event: Event) -> _Row:

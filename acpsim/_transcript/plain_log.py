@@ -4,31 +4,37 @@ from collections.abc import Iterable
 from typing import Any
 
 from acpsim._base.errors import INVALID_REQUEST, PARSE_ERROR
-from acpsim._protocol.v1.methods import METHODS, is_spotless, load_shape
+from acpsim._protocol.dialect import fits
+from acpsim._protocol.events import Handshake, OpenSession, TurnEnded, field
 from acpsim._rpc.messages import Json, RequestId, is_id, salvage
 from acpsim._traffic.events import OTHER, Event, Side
+from acpsim._traffic.exchanges import Connection, Exchange
 
 
 def direct(lines: Iterable[bytes]) -> list[Event]:
-    """The lines as events. Each further `initialize` begins a process; noise is the agent's."""
-    events = []
-    process, speakers = 1, _Speakers()
+    """The lines as events. Each further handshake begins a process; noise is the agent's."""
+    events: list[Event] = []
+    link, greeted = _Speakers(1), False
     for line in lines:
-        event = Event(0.0, process, "agent", "line", line)
+        event = Event(0.0, link.process, "agent", "line", line)
         message = event.message or salvage(line)
         if message and _is_remark(message):
             event.kind, event.data = "stderr", line.decode(errors="replace")
         elif message:
-            if message.get("method") == "initialize" and speakers.initialized:
-                process, speakers = process + 1, _Speakers()
-            event.process, event.side = process, speakers.of(message)
+            if isinstance(link.dialect.read_call(message.get("method", ""), None), Handshake):
+                link, greeted = _Speakers(link.process + 1) if greeted else link, True
+            event.process, event.side = link.process, link.hear(message, len(events))
         events.append(event)
     return events
 
 
 def begins_midway(first: Json) -> bool:
     """A client that keeps its agent between runs logs no handshake the second time."""
-    return first.get("method") not in ("initialize", "authenticate", "session/new")
+    dialect, name = Connection().dialect, first.get("method", "")
+    if isinstance(meaning := dialect.read_call(name, None), OpenSession):
+        return meaning.how != "new"
+    method = dialect.methods.get(name)
+    return not method or method.page not in ("initialization", "authentication")
 
 
 def _is_remark(message: Json) -> bool:
@@ -38,49 +44,42 @@ def _is_remark(message: Json) -> bool:
     return message["error"]["code"] not in (PARSE_ERROR, INVALID_REQUEST)
 
 
-class _Speakers:
-    def __init__(self) -> None:
-        self.initialized = False
-        self._turns = 0
-        # For each id, the method that each side awaits an answer to; the latest comes last.
-        self._asked: dict[RequestId, dict[Side, str]] = {}
+class _Speakers(Connection):
+    def __init__(self, process: int) -> None:
+        super().__init__(process)
         self._answered_by: dict[RequestId, Side] = {}
 
-    def of(self, message: Json) -> Side:
-        if "method" not in message:
-            return self._answerer(message)
-        side = self._caller(message)
-        self.initialized |= message["method"] == "initialize"
-        if "id" in message:
-            self._asked.setdefault(message["id"], {})[side] = message["method"]
-            self._turns += message["method"] == "session/prompt"
+    def hear(self, message: Json, index: int) -> Side:
+        side = self._caller(message) if "method" in message else self._answerer(message)
+        self.take(side, message, index)
         return side
 
+    def _asked(self, id: RequestId) -> list[Exchange]:
+        """Each side's open request with this id, the latest first."""
+        found = (self.open[side, id][-1] for side in OTHER.values() if (side, id) in self.open)
+        return sorted(found, key=lambda exchange: -exchange.index)
+
     def _caller(self, message: Json) -> Side:
-        method = METHODS.get(message["method"])
+        method = self.dialect.methods.get(message["method"])
         if method and method.side != "both":
             return OTHER[method.side]
-        params = message.get("params")
-        cancelled = params.get("requestId") if method and type(params) is dict else None
-        if is_id(cancelled) and (askers := self._asked.get(cancelled)):
-            return next(reversed(askers))
-        if "id" in message and (askers := self._asked.get(message["id"])):
-            return OTHER[next(iter(askers))]  # a side does not use an id twice at once
-        return "agent" if self._turns or "id" not in message else "client"
+        cancelled = field(dict, message, "params").get("requestId")
+        if method and is_id(cancelled) and (asked := self._asked(cancelled)):
+            return asked[0].side
+        if "id" in message and (asked := self._asked(message["id"])):
+            return OTHER[asked[-1].side]  # a side does not use an id twice at once
+        return "agent" if self.turns or "id" not in message else "client"
 
     def _answerer(self, message: Json) -> Side:
-        askers = self._asked.get(message["id"])
-        if not askers:
-            return self._answered_by.get(message["id"], "agent")
         # Where both sides use the id, the result's shape tells; failing that, the latest asker.
-        asker = max(reversed(askers), key=lambda side: _fits(askers[side], message.get("result")))
-        self._turns -= askers.pop(asker) == "session/prompt"
-        self._answered_by[message["id"]] = OTHER[asker]
-        return OTHER[asker]
+        if asked := self._asked(message["id"]):
+            best = max(asked, key=lambda exchange: self._fits(exchange, message.get("result")))
+            self._answered_by[message["id"]] = OTHER[best.side]
+        return self._answered_by.get(message["id"], "agent")
 
-
-def _fits(name: str, result: Any) -> bool:
-    if name == "session/prompt":  # agents add fields of their own to this one
-        return type(result) is dict and "stopReason" in result
-    method = METHODS.get(name)
-    return bool(method and method.result and is_spotless(result, load_shape(method.result)))
+    def _fits(self, asked: Exchange, result: Any) -> bool:
+        meaning = asked.meaning and self.dialect.read_result(asked.meaning, result)
+        if isinstance(meaning, TurnEnded):  # agents add fields of their own to this one
+            return meaning.stop_reason is not None
+        method = self.dialect.methods.get(asked.method)
+        return bool(method and method.result and fits(result, self.dialect.shape(method.result)))
