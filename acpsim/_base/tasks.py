@@ -24,38 +24,66 @@ async def task_group() -> AsyncIterator[TaskGroup]:
     raise error  # outside the handler, so that the group does not become its context
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether a task is being stopped, so that `error` must be raised again."""
+    return isinstance(error, anyio.get_cancelled_exc_class() | GeneratorExit)
+
+
 class Tasks:
-    """Detached tasks. A task group would tie their owner to the task that opened it."""
+    """Detached tasks. A task group would tie their owner to one task and one event loop."""
 
     def __init__(self) -> None:
-        self.loop = current_loop()
         self.changes = Changes()
-        self._running: set[anyio.CancelScope] = set()
+        self._running: set[Cancel] = set()
         self._errors: list[BaseException] = []
         self._raised = 0
 
-    def start(self, work: Callable[[], Awaitable[object]]) -> Cancel:
-        """Run `work`. It begins even if it is cancelled first, so its clean-up always runs."""
-        scope = anyio.CancelScope()
+    def start(
+        self,
+        work: Callable[[], Awaitable[object]],
+        on_error: Callable[[BaseException], object] | None = None,
+    ) -> Cancel:
+        """Run `work` on the current loop. Its error goes to `on_error`, or else to `report`.
+
+        Any thread may cancel it. It begins even if it is cancelled first, so its clean-up runs.
+        """
+        loop, scope = current_loop(), anyio.CancelScope()
+        cancel = partial(loop.call, scope.cancel)
 
         async def scoped() -> None:
-            with scope:
-                await work()
+            try:
+                with scope:
+                    await work()
+            except BaseException as error:  # pytest.fail raises one
+                if is_interruption(error):
+                    raise
+                (on_error or self.report)(error)
+            finally:
+                self._running.discard(cancel)
+                self.changes.announce()
 
-        self._running.add(scope)
-        self.loop.start(scoped, partial(self._on_done, scope))
-        return scope.cancel
+        self._running.add(cancel)
+        loop.start(scoped, lambda _, error: self.report(error) if error else None)
+        return cancel
 
     def idle(self) -> bool:
         return not self._running
 
+    def cancel(self) -> None:
+        for cancel in list(self._running):
+            cancel()
+
     async def stop(self) -> None:
         """Cancel every task, and wait until all have ended."""
-        while self._running:
-            stopping = set(self._running)
-            for scope in stopping:
-                scope.cancel()
+        while stopping := set(self._running):
+            self.cancel()
             await self.changes.until(partial(stopping.isdisjoint, self._running))
+
+    async def within(self, seconds: float, condition: Callable[[], object]) -> bool:
+        """Wait for `condition`, but no longer than `seconds`, and say whether it holds."""
+        with anyio.move_on_after(seconds):
+            await self.changes.until(condition)
+        return bool(condition())
 
     def report(self, error: BaseException) -> None:
         """Keep an error for the test. A process raises its script's error from several places."""
@@ -73,9 +101,3 @@ class Tasks:
         if unseen := self._errors[self._raised :]:
             self._raised = len(self._errors)
             raise_first(unseen)
-
-    def _on_done(self, scope: anyio.CancelScope, _: object, error: BaseException | None) -> None:
-        self._running.discard(scope)
-        if error is not None:
-            self.report(error)
-        self.changes.announce()

@@ -11,6 +11,7 @@ import anyio
 
 from acpsim._base.errors import AcpsimError, InputError, RpcError, shorten, suggestion
 from acpsim._base.names import camel_case
+from acpsim._base.runtime import current_loop
 from acpsim._base.tasks import Tasks
 from acpsim._client.choices import Elicit, Permissions, check_choices
 from acpsim._client.connection import Connection
@@ -87,7 +88,7 @@ class FakeClient:
             self._methods,
             self._cwd_of,
         )
-        log = self.transcript._log(1, tasks.loop.now)
+        log = self.transcript._log(1, current_loop().now)
         self._opened = Requests(Connection(self.process, tasks, log, self._take, self._grace))
         try:
             await self._initialize()

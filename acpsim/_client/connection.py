@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import ByteReceiveStream
 
 from acpsim._base.errors import PARSE_ERROR, AcpsimError, AgentExited, RpcError, shorten
-from acpsim._base.runtime import Changes
+from acpsim._base.runtime import Changes, current_loop
 from acpsim._base.tasks import Tasks
 from acpsim._process.spawn import HostProcess
 from acpsim._rpc.framing import LineSplitter, Overlong
@@ -111,7 +111,7 @@ class Connection:
     async def _confirm_write(self) -> None:
         """asyncio drops a write to a pipe that has only just broken, and fails the next one."""
         if type(self._stdin).__module__ == "anyio._backends._asyncio":
-            await self.tasks.loop.checkpoint()
+            await current_loop().checkpoint()
             await self._stdin.send(b"")
 
     async def _read(self) -> None:
