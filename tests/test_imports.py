@@ -36,9 +36,7 @@ FILES = {
 
 
 def imports(node):
-    """The modules of ours that the code imports when it runs, in functions too."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        return
+    """The modules of ours that the code imports, in functions and for type checkers too."""
     if isinstance(node, ast.ImportFrom) and node.module.startswith("acpsim"):
         for alias in node.names:
             inner = f"{node.module}.{alias.name}"

@@ -88,7 +88,7 @@ RULES = {
         "error", "agent", "session-setup", "A new session gets the id of an open one."
     ),
     "history-on-resume": Rule(
-        "error", "agent", "session-setup", "Messages are replayed for `session/resume`."
+        "error", "agent", "session-setup", "History is replayed for a session that is only resumed."
     ),
     "cancel-stop-reason": Rule(
         "error", "agent", "prompt-turn", "A cancelled turn does not end with `cancelled`."
@@ -143,7 +143,7 @@ RULES = {
         "warning", "agent", "session-setup", "A message names a session that never opens."
     ),
     "late-history": Rule(
-        "warning", "agent", "session-setup", "A user's message follows the `session/load` result."
+        "warning", "agent", "session-setup", "A user's message follows the result of a load."
     ),
     "config-dropped": Rule(
         "warning", "agent", "session-config-options", "Only the option just set is in the answer."

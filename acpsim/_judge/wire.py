@@ -1,15 +1,17 @@
-"""Lines as JSON-RPC: what is a message, and which request a response answers."""
+"""Lines as JSON-RPC: what is a message, and whether a response answers anything."""
 
 import re
-from collections import deque
 from collections.abc import Sequence
 
 from acpsim._base.errors import INVALID_REQUEST, PARSE_ERROR, printable, shorten
-from acpsim._judge.connection import Answer, Call, Check, Connection
-from acpsim._judge.v1.shapes import check_call, check_result
+from acpsim._judge.facts import Answer, Call, Check, Facts
+from acpsim._judge.shapes import check_call, check_result
+from acpsim._protocol.events import Update
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json, NoMessage, RequestId, is_id, parse, salvage
+from acpsim._rpc.peer import CANCEL_REQUEST
 from acpsim._traffic.events import OTHER, Event, Side
+from acpsim._traffic.exchanges import Exchange
 
 _LIKE_A_MESSAGE = re.compile(rb'"(?:jsonrpc|method|result|error)"')
 
@@ -18,7 +20,6 @@ class _Requests:
     """One side's requests."""
 
     def __init__(self) -> None:
-        self.open: dict[RequestId, deque[Call]] = {}
         self.answered: dict[RequestId, Answer] = {}
         self.bad_lines = 0  # each may be answered with a null id
         self.claimed: set[RequestId] = set()  # the ids that bad lines bore
@@ -28,9 +29,11 @@ class _Requests:
 class Wire:
     """Turns the events of one process into calls and answers, and hands those to the checks."""
 
-    def __init__(self, link: Connection, checks: Sequence[Check]) -> None:
-        self._link = link
+    def __init__(self, facts: Facts, checks: Sequence[Check]) -> None:
+        self._facts = facts
         self._checks = checks
+        self._open = facts.connection.open
+        self._calls: dict[Exchange, Call] = {}
         self._requests: dict[Side, _Requests] = {"agent": _Requests(), "client": _Requests()}
 
     def take(self, index: int, event: Event) -> None:
@@ -44,7 +47,7 @@ class Wire:
         elif event.kind == "cut":
             self._lose(event.side)  # if only its newline is missing, the peer may yet read it
         elif event.kind in ("eof", "exit"):
-            self._link.endings.append(event)
+            self._facts.endings.append(event)
 
     def finish(self) -> None:
         for check in self._checks:
@@ -54,7 +57,7 @@ class Wire:
         side, line, value = event.side, event.data, error.value
         past_limit = error.code == INVALID_REQUEST and value is None and line.strip() != b"null"
         shown = printable(shorten(line[:400].decode(errors="backslashreplace")))
-        self._link.report_line(
+        self._facts.report_line(
             "unreadable-line" if past_limit else "not-json-rpc",
             index,
             side,
@@ -66,77 +69,76 @@ class Wire:
         elif type(value) is dict and is_id(value.get("id")):
             self._requests[side].claimed.add(value.get("id"))
             if value.keys() & {"jsonrpc", "method", "result", "error"}:
-                self._link.gaps.add(side)
+                self._facts.gaps.add(side)
         elif past_limit or _LIKE_A_MESSAGE.search(line):
             self._lose(side, len(value) if type(value) is list else 1)
 
     def _lose(self, side: Side, messages: int = 1) -> None:
-        self._link.gaps.add(side)
+        self._facts.gaps.add(side)
         self._requests[side].hidden += messages
 
     def _take_message(self, index: int, event: Event, message: Json, *, clean: bool) -> None:
-        if "method" in message:
-            self._take_call(index, event, message, clean)
-        elif call := self._pair(index, event.side, message):
-            answer = Answer(index, event.at, event.side, call, message.get("error"))
-            self._requests[call.side].answered[call.id] = answer
-            self._link.read_up_to[event.side] = max(self._link.read_up_to[event.side], call.index)
-            del self._link.open_calls[call]
-            if answer.error is None:
-                check_result(self._link, answer, message["result"])
-            for check in self._checks:
-                check.on_answer(call, answer)
+        exchange = self._facts.connection.take(event.side, message, index, clean=clean)
+        if exchange is None:
+            self._take_stray(index, event, message)
+        elif exchange.answer:
+            self._take_answer(exchange, event)
+        else:
+            self._take_call(exchange, event, message)
 
-    def _take_call(self, index: int, event: Event, message: Json, clean: bool) -> None:
-        link, requests = self._link, self._requests[event.side]
-        call = Call(index, event.at, event.side, message["method"], message.get("id"), {})
-        check_call(link, call, message)
-        if not clean:  # the peer need not have made it out
-            call.owed = call.spotless = False
-        if "id" in message:
-            link.open_calls[call] = None
-            same_id = requests.open.setdefault(call.id, deque())
-            if same_id and same_id[-1].owed:
-                link.report("id-in-use", call, f"id {quote(call.id)} is still open", "id")
-            same_id.append(call)
-        elif call.method == "$/cancel_request" and call.sound:
-            target = call.params["requestId"]
-            if target in requests.open:
-                requests.open[target][0].withdrawn = True
+    def _take_call(self, exchange: Exchange, event: Event, message: Json) -> None:
+        facts, side, meaning = self._facts, event.side, exchange.meaning
+        named = exchange.method, exchange.id
+        call = Call(exchange.index, event.at, side, *named, {}, meaning, exchange.turn)
+        check_call(facts, call, message)
+        if not exchange.clean:  # the peer need not have made it out
+            call.owed = call.exact = False
+        if exchange.is_request:
+            self._calls[exchange] = call
+            facts.open_calls[call] = None
+            same_id = self._open[side, call.id]
+            if len(same_id) > 1 and self._calls[same_id[-2]].owed:
+                facts.report("id-in-use", call, f"id {quote(call.id)} is still open", "id")
+        elif call.method == CANCEL_REQUEST and call.sound:
+            for target in self._open.get((side, call.params["requestId"]), [])[:1]:
+                self._calls[target].withdrawn = True
         for check in self._checks:
             check.on_call(call)
-        if call.sound and call.method == "session/update":
-            update = call.params["update"]
+        if call.sound and isinstance(meaning, Update):
             for check in self._checks:
-                check.on_update(call, update["sessionUpdate"], update)
+                check.on_update(call, meaning.kind, call.params["update"])
 
-    def _pair(self, index: int, side: Side, message: Json) -> Call | None:
-        """The request that a response answers. If it has none, that is excused or reported."""
-        requests, given = self._requests[OTHER[side]], message["id"]
-        if given in requests.open:
-            return self._close(requests, given)
-        if self._is_excused(requests, message):
-            return None
-        if first := requests.answered.get(given):
+    def _take_answer(self, exchange: Exchange, event: Event) -> None:
+        assert exchange.answer
+        facts, call, given = self._facts, self._calls.pop(exchange), exchange.answer
+        if same_id := self._open.get((call.side, call.id)):  # nobody can tell which is answered
+            facts.gaps.add(event.side)
+            call.ambiguous = self._calls[same_id[0]].ambiguous = True
+        answer = Answer(given.index, event.at, event.side, call, given.error, given.meaning)
+        self._requests[call.side].answered[call.id] = answer
+        facts.read_up_to[event.side] = max(facts.read_up_to[event.side], call.index)
+        del facts.open_calls[call]
+        if answer.error is None:
+            check_result(facts, answer, given.result)
+        for check in self._checks:
+            check.on_answer(call, answer)
+
+    def _take_stray(self, index: int, event: Event, message: Json) -> None:
+        """Excuse or report a response that has no request."""
+        side, asker, given = event.side, OTHER[event.side], message["id"]
+        if self._is_excused(self._requests[asker], message):
+            return
+        if first := self._requests[asker].answered.get(given):
             problem = f"{first.call} with id {quote(given)} was answered at event {first.index}"
-            self._link.report_line("duplicate-response", index, side, problem, "id")
-            return None
+            self._facts.report_line("duplicate-response", index, side, problem, "id")
+            return
         meant = _respelled(given)
-        problem = f"a response has the id {quote(given)}, which no request of the {OTHER[side]} has"
-        hint = f"; there is one with {quote(meant)}" if meant in requests.open else ""
-        if not self._link.midway:
-            self._link.report_line("stray-response", index, side, problem + hint, "id")
-        return self._close(requests, meant) if hint else None
-
-    def _close(self, requests: _Requests, request_id: RequestId) -> Call:
-        same_id = requests.open[request_id]
-        call = same_id.popleft()
-        if not same_id:
-            del requests.open[request_id]
-        else:  # nobody can tell which of them is being answered
-            self._link.gaps.add(OTHER[call.side])
-            call.ambiguous = same_id[0].ambiguous = True
-        return call
+        problem = f"a response has the id {quote(given)}, which no request of the {asker} has"
+        hint = f"; there is one with {quote(meant)}" if (asker, meant) in self._open else ""
+        if not self._facts.midway:
+            self._facts.report_line("stray-response", index, side, problem + hint, "id")
+        if hint:
+            self._take_message(index, event, {**message, "id": meant}, clean=True)
 
     def _is_excused(self, requests: _Requests, message: Json) -> bool:
         """Whether a response may answer a line that was no message."""

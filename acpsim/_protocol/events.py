@@ -10,6 +10,13 @@ import msgspec
 from acpsim._rpc.messages import Json
 
 Role: TypeAlias = Literal["user", "agent", "thought"]
+ToolKind: TypeAlias = Literal[
+    "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
+]
+ToolStatus: TypeAlias = Literal["pending", "in_progress", "completed", "failed"]
+StopReason: TypeAlias = Literal[
+    "end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"
+]
 Opening: TypeAlias = Literal["new", "load", "resume"]
 
 
@@ -122,6 +129,13 @@ def text_of(block: Any) -> str | None:
 def session_of(params: Any) -> str | None:
     session_id = params.get("sessionId") if isinstance(params, dict) else None
     return session_id if isinstance(session_id, str) else None
+
+
+def has(capabilities: Any, name: str) -> bool:
+    """Whether a dotted name, such as `fs.readTextFile`, is advertised: as true or an object."""
+    for key in name.split("."):
+        capabilities = capabilities.get(key) if isinstance(capabilities, dict) else None
+    return capabilities is True or isinstance(capabilities, dict)
 
 
 def field(kind: type[Any], value: Any, *keys: str) -> Any:

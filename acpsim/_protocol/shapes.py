@@ -21,7 +21,7 @@ class Bare(Struct, rename="camel", forbid_unknown_fields=True):
     """An object of the protocol.
 
     Unknown fields are legal. They are forbidden here only so that one `msgspec.convert` tells a
-    spotless message from one that needs a closer look.
+    valid message from one that needs a closer look.
     """
 
 

@@ -27,7 +27,7 @@ _JSON_TYPES: dict[type[types.Type], tuple[str, tuple[type, ...]]] = {
 }
 
 
-class Flaw(msgspec.Struct):
+class Problem(msgspec.Struct):
     """Something amiss at `field`. An `unknown` field is legal; a `forgiven` one is not."""
 
     field: str
@@ -38,11 +38,11 @@ class Flaw(msgspec.Struct):
         return f"{self.field} {self.problem}"
 
 
-def examine(value: Any, shape: Any, field: str) -> tuple[Any, list[Flaw]]:
-    """`value` without what is forgiven (itself, if that is nothing), and all its flaws."""
-    flaws: list[Flaw] = []
-    mended = _walk(value, _type_info(shape), field, flaws)
-    return mended if any(flaw.weight == "forgiven" for flaw in flaws) else value, flaws
+def examine(value: Any, shape: Any, field: str) -> tuple[Any, list[Problem]]:
+    """`value` without what is forgiven (itself, if that is nothing), and all its problems."""
+    problems: list[Problem] = []
+    fixed = _walk(value, _type_info(shape), field, problems)
+    return fixed if any(problem.weight == "forgiven" for problem in problems) else value, problems
 
 
 def quote(value: Any) -> str:
@@ -56,31 +56,31 @@ def quote(value: Any) -> str:
     return printable(shorten(encode(value).decode(), 80))
 
 
-def _walk(value: Any, kind: types.Type, field: str, flaws: list[Flaw]) -> Any:
+def _walk(value: Any, kind: types.Type, field: str, problems: list[Problem]) -> Any:
     members = kind.types if isinstance(kind, types.UnionType) else (kind,)
     fitting = [member for member in members if _is_of(value, member)]
     if not fitting:
         expected = " or ".join(dict.fromkeys(_JSON_TYPES[type(m)][0] for m in members))
-        flaws.append(Flaw(field, f"must be {expected}, not {quote(value)}"))
+        problems.append(Problem(field, f"must be {expected}, not {quote(value)}"))
         return value
     # A Choice takes anything, so it is only tried for what the other members do not take.
     match fitting[-1] if isinstance(fitting[0], types.CustomType) else fitting[0]:
         case types.StructType():
-            return _walk_tagged(value, fitting, field, flaws)
+            return _walk_tagged(value, fitting, field, problems)
         case types.CustomType(cls=choice):
-            return _walk_choice(value, choice, field, flaws)
+            return _walk_choice(value, choice, field, problems)
         case types.ListType(item_type=item):
-            return [_walk(v, item, f"{field}[{i}]", flaws) for i, v in enumerate(value)]
+            return [_walk(v, item, f"{field}[{i}]", problems) for i, v in enumerate(value)]
         case types.DictType(value_type=item):
-            return {k: _walk(v, item, _child(field, k), flaws) for k, v in value.items()}
+            return {k: _walk(v, item, _child(field, k), problems) for k, v in value.items()}
         case types.LiteralType(values=values) if value not in values:
-            flaws.append(_not_among(value, values, field))
+            problems.append(_not_among(value, values, field))
         case types.StrType(min_length=1) if not value:
-            flaws.append(Flaw(field, "must not be empty"))
+            problems.append(Problem(field, "must not be empty"))
         case types.IntType(ge=int(least)) if value < least:
-            flaws.append(Flaw(field, f"must be at least {least}, not {quote(value)}"))
+            problems.append(Problem(field, f"must be at least {least}, not {quote(value)}"))
         case types.IntType(le=int(most)) if value > most:
-            flaws.append(Flaw(field, f"must be at most {most}, not {quote(value)}"))
+            problems.append(Problem(field, f"must be at most {most}, not {quote(value)}"))
     return value
 
 
@@ -94,48 +94,50 @@ def _is_of(value: Any, kind: types.Type) -> bool:
     return isinstance(value, _JSON_TYPES[type(kind)][1])
 
 
-def _walk_choice(value: Any, choice: Any, field: str, flaws: list[Flaw]) -> Any:
+def _walk_choice(value: Any, choice: Any, field: str, problems: list[Problem]) -> Any:
     tries = [examine(value, option, field) for option in choice.options(value)]
-    mended, found = min(tries, key=lambda tried: _badness(tried[1]))
-    flaws += found
-    return mended
+    fixed, found = min(tries, key=lambda tried: _badness(tried[1]))
+    problems += found
+    return fixed
 
 
-def _badness(flaws: list[Flaw]) -> int:
-    weights = {flaw.weight for flaw in flaws}
+def _badness(problems: list[Problem]) -> int:
+    weights = {problem.weight for problem in problems}
     return 2 if "refused" in weights else "forgiven" in weights
 
 
-def _walk_tagged(value: Any, structs: list[Any], field: str, flaws: list[Flaw]) -> Any:
+def _walk_tagged(value: Any, structs: list[Any], field: str, problems: list[Problem]) -> Any:
     key = structs[0].tag_field
     for struct in structs:
         if key is None or value.get(key) == struct.tag:
-            return _walk_struct(value, struct, field, flaws)
+            return _walk_struct(value, struct, field, problems)
     if key in value:
-        flaws.append(_not_among(value[key], [s.tag for s in structs], f"{field}.{key}"))
+        problems.append(_not_among(value[key], [s.tag for s in structs], f"{field}.{key}"))
     else:
-        flaws.append(Flaw(f"{field}.{key}", "is missing"))
+        problems.append(Problem(f"{field}.{key}", "is missing"))
     return value
 
 
-def _walk_struct(value: Any, struct: types.StructType, field: str, flaws: list[Flaw]) -> Any:
-    mended = dict(value)
+def _walk_struct(value: Any, struct: types.StructType, field: str, problems: list[Problem]) -> Any:
+    fixed = dict(value)
     known = {struct.tag_field, "_meta"}
     for member in struct.fields:
         key = member.encode_name
         known.add(key)
         if key in value:
-            _walk_member(mended, member, f"{field}.{key}", flaws)
+            _walk_member(fixed, member, f"{field}.{key}", problems)
         elif member.required:
-            flaws.append(Flaw(f"{field}.{key}", "is missing"))
+            problems.append(Problem(f"{field}.{key}", "is missing"))
     if struct.forbid_unknown_fields:
         unknown = (key for key in value if key not in known)
-        flaws += (Flaw(_child(field, key), "is no field of ACP v1", "unknown") for key in unknown)
-    return mended
+        problems += (
+            Problem(_child(field, key), "is no field of ACP v1", "unknown") for key in unknown
+        )
+    return fixed
 
 
-def _walk_member(owner: Any, member: types.Field, field: str, flaws: list[Flaw]) -> None:
-    """Check one field of `owner`, and mend it there."""
+def _walk_member(owner: Any, member: types.Field, field: str, problems: list[Problem]) -> None:
+    """Check one field of `owner`, and fix it there."""
     key, kind, forgives = member.encode_name, member.type, None
     if isinstance(kind, types.Metadata):
         forgives, kind = (kind.extra or {})["forgives"], kind.type
@@ -144,31 +146,31 @@ def _walk_member(owner: Any, member: types.Field, field: str, flaws: list[Flaw])
         array: Any = kind.types[0] if isinstance(kind, types.UnionType) else kind
         owner[key] = []
         for index, item in enumerate(value):
-            start = len(flaws)
-            item = _walk(item, array.item_type, f"{field}[{index}]", flaws)
-            if not _forgive(flaws, start):
+            start = len(problems)
+            item = _walk(item, array.item_type, f"{field}[{index}]", problems)
+            if not _forgive(problems, start):
                 owner[key].append(item)
         return
-    start = len(flaws)
-    owner[key] = _walk(value, kind, field, flaws)
-    if forgives and (forgives != "null" or value is None) and _forgive(flaws, start):
+    start = len(problems)
+    owner[key] = _walk(value, kind, field, problems)
+    if forgives and (forgives != "null" or value is None) and _forgive(problems, start):
         if member.required:
             owner[key] = []  # only arrays are both required and forgiven
         else:
             del owner[key]
 
 
-def _forgive(flaws: list[Flaw], start: int) -> bool:
-    """Forgive the flaws from `start` on. Returns whether that was needed."""
-    refused = [flaw for flaw in flaws[start:] if flaw.weight == "refused"]
-    for flaw in refused:
-        flaw.weight = "forgiven"
+def _forgive(problems: list[Problem], start: int) -> bool:
+    """Forgive the problems from `start` on. Returns whether that was needed."""
+    refused = [problem for problem in problems[start:] if problem.weight == "refused"]
+    for problem in refused:
+        problem.weight = "forgiven"
     return bool(refused)
 
 
-def _not_among(value: Any, choices: Any, field: str) -> Flaw:
+def _not_among(value: Any, choices: Any, field: str) -> Problem:
     hint = suggestion(value if isinstance(value, str) else "", choices)
-    return Flaw(field, f"cannot be {quote(value)}{hint}")
+    return Problem(field, f"cannot be {quote(value)}{hint}")
 
 
 def _child(field: str, key: object) -> str:

@@ -1,5 +1,6 @@
 """Cuts a stream of bytes into lines."""
 
+import re
 from codecs import BOM_UTF8
 
 MAX_LINE = 64 * 1024 * 1024
@@ -9,6 +10,11 @@ _KEPT_OF_OVERLONG = 200
 
 class Overlong(bytes):
     """The start of a line that passed the limit. The rest is dropped."""
+
+
+def cut_after_newlines(data: bytes) -> list[bytes]:
+    """Every byte of `data`, in pieces that each end at most one line."""
+    return re.findall(rb"[^\n]*\n|[^\n]+", data)
 
 
 class LineSplitter:

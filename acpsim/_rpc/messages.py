@@ -24,8 +24,8 @@ def parse(line: bytes) -> Json:
         value: Json = decode(line)
     except RpcError as error:
         raise NoMessage(error.code, error.message) from None
-    if flaw := find_flaw(value):
-        refusal = NoMessage(INVALID_REQUEST, f"Invalid request: {flaw}")
+    if problem := find_problem(value):
+        refusal = NoMessage(INVALID_REQUEST, f"Invalid request: {problem}")
         refusal.value = value
         raise refusal
     return value
@@ -40,7 +40,7 @@ def salvage(line: bytes) -> Json | None:
         return None
 
 
-def find_flaw(value: Any) -> str | None:
+def find_problem(value: Any) -> str | None:
     """Why a JSON value is no message, or None if it is one."""
     if type(value) is not dict:
         return "ACP has no batches" if type(value) is list else "a message is a JSON object"

@@ -7,13 +7,9 @@ from functools import cache
 import pytest
 
 from acpsim import RpcError
-from acpsim._protocol.v1.methods import (
-    METHODS,
-    accept_params,
-    accept_result,
-    is_spotless,
-    load_shape,
-)
+from acpsim._protocol.dialect import fits as fits_our_type
+from acpsim._protocol.v1.dialect import V1
+from acpsim._protocol.v1.table import METHODS
 from acpsim._protocol.v1.types.updates import UPDATE_KINDS
 from acpsim._protocol.validation import examine
 from tests.node import SCHEMA
@@ -28,7 +24,7 @@ from tests.schema import (
 pytestmark = needs_schema
 
 PARTS = sorted(definition_names()) if SCHEMA.exists() else []
-ACCEPT = {"params": accept_params, "result": accept_result}
+ACCEPT = {"params": V1.accept_params, "result": V1.accept_result}
 SCALARS = {
     "null": [None],
     "boolean": [True, False],
@@ -113,11 +109,13 @@ def samples(method, part):
 
 def assert_judged_alike(method, part, value):
     schema = validator(definition_names()[method, part])
-    shape = load_shape(getattr(METHODS[method], part))
+    shape = V1.shape(getattr(METHODS[method], part))
     valid = schema.is_valid(value)
-    flaws = [flaw for flaw in examine(value, shape, part)[1] if flaw.weight != "unknown"]
-    assert valid == (not flaws), (value, flaws)
-    assert valid or not is_spotless(value, shape), value
+    problems = [
+        problem for problem in examine(value, shape, part)[1] if problem.weight != "unknown"
+    ]
+    assert valid == (not problems), (value, problems)
+    assert valid or not fits_our_type(value, shape), value
     before = copy.deepcopy(value)
     try:
         accepted = ACCEPT[part](method, value)
@@ -142,9 +140,9 @@ def test_the_methods_and_update_kinds_are_the_schemas():
 
 @pytest.mark.parametrize(("method", "part"), PARTS)
 def test_valid_payloads_take_the_quick_path(method, part):
-    shape = load_shape(getattr(METHODS[method], part))
+    shape = V1.shape(getattr(METHODS[method], part))
     for value, _ in samples(method, part):
-        assert is_spotless(value, shape), value
+        assert fits_our_type(value, shape), value
         assert examine(value, shape, part) == (value, [])
         assert ACCEPT[part](method, value) is value
 
@@ -168,7 +166,7 @@ def test_each_mutation_of_each_field_is_judged_as_the_schema_judges_it(method, p
 
 
 def forgiven(node, value):
-    """`value` as the schema's own x-deserialize annotations mend it, or GONE if they do not."""
+    """`value` as the schema's own x-deserialize annotations fix it, or GONE if they do not."""
     if fits(node, value):
         return value
     if "$ref" in node:
@@ -185,8 +183,8 @@ def forgiven(node, value):
             if not isinstance(child, dict):
                 continue
             on_null = value[key] is None and child.get("x-deserialize-default-on-null")
-            if (mended := forgiven(child, value[key])) is not GONE:
-                value[key] = mended
+            if (fixed := forgiven(child, value[key])) is not GONE:
+                value[key] = fixed
             elif not on_null and not child.get("x-deserialize-default-on-error"):
                 return GONE
             elif key in node.get("required", ()):

@@ -7,24 +7,24 @@ import pytest
 
 from acpsim import RpcError
 from acpsim._protocol.v1.capabilities import agent_lacks, client_lacks
-from acpsim._protocol.v1.methods import accept_params, accept_result
+from acpsim._protocol.v1.dialect import V1
 
 
 def test_unknown_fields_and_lone_surrogates_pass_untouched():
     params = {"sessionId": "\ud83d", "prompt": [{"type": "text", "text": "", "\ud83d": 1}]}
-    assert accept_params("session/prompt", params) is params
+    assert V1.accept_params("session/prompt", params) is params
 
 
 def test_what_is_forgiven_is_dropped_or_emptied():
     params = {"cwd": "/p", "mcpServers": None, "_meta": 3}
-    assert accept_params("session/new", params) == {"cwd": "/p", "mcpServers": []}
+    assert V1.accept_params("session/new", params) == {"cwd": "/p", "mcpServers": []}
     assert params["mcpServers"] is None
-    assert accept_result("session/load", None) == {}
+    assert V1.accept_result("session/load", None) == {}
 
 
 def test_a_refusal_names_the_field():
     with pytest.raises(RpcError) as refusal:
-        accept_params("session/prompt", {"sessionId": "s", "prompt": [{"type": "txt\ud83d"}]})
+        V1.accept_params("session/prompt", {"sessionId": "s", "prompt": [{"type": "txt\ud83d"}]})
     assert refusal.value.code == -32602
     assert refusal.value.message == (
         "Invalid params: params.prompt[0].type cannot be \"txt\\ud83d\"; did you mean 'text'?"
@@ -67,8 +67,8 @@ def test_each_elicitation_mode_must_be_advertised():
 
 def test_a_handshake_imports_neither_the_judge_nor_other_topics():
     code = (
-        "import sys, acpsim._transcript.transcript, acpsim._protocol.v1.methods as m\n"
-        "m.accept_params('initialize', {'protocolVersion': 1})\n"
+        "import sys, acpsim._transcript.transcript, acpsim._protocol.v1.dialect as m\n"
+        "m.V1.accept_params('initialize', {'protocolVersion': 1})\n"
         "print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

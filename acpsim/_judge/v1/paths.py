@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from acpsim._judge.connection import Answer, Call, Check, Connection, items
+from acpsim._judge.facts import Answer, Call, Check, Facts, items
 from acpsim._protocol.v1.capabilities import OPENS_SESSION
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json
@@ -15,8 +15,8 @@ _Found = Iterator[tuple[str, str | None]]
 
 
 class Paths(Check):
-    def __init__(self, link: Connection) -> None:
-        super().__init__(link)
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
         self._client_began_it = False
 
     def on_call(self, call: Call) -> None:

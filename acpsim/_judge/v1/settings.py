@@ -5,7 +5,7 @@ Offers add up and never lapse, as a client's choice may cross the update that wi
 
 from collections import defaultdict
 
-from acpsim._judge.connection import Answer, Call, Check, Connection, items
+from acpsim._judge.facts import Answer, Call, Check, Facts, items
 from acpsim._protocol.v1.capabilities import OPENS_SESSION
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json
@@ -32,18 +32,18 @@ class _Offers:
 
 
 class Settings(Check):
-    def __init__(self, link: Connection) -> None:
-        super().__init__(link)
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
         self._offers: dict[str | None, _Offers] = defaultdict(_Offers)
 
     def on_call(self, call: Call) -> None:
         if call.method == "session/update":
-            match call.spotless or call.params:
+            match call.exact or call.params:
                 case {"update": {"sessionUpdate": "config_option_update"}}:
                     self._offers[call.session].garbled = True
         elif call.sound and call.method in ("session/set_mode", "session/set_config_option"):
             offers = self._offers[call.session]
-            if not offers.garbled and "agent" not in self.link.gaps:
+            if not offers.garbled and "agent" not in self.facts.gaps:
                 self._check_choice(call, offers)
 
     def on_update(self, call: Call, kind: str, update: Json) -> None:
@@ -59,7 +59,7 @@ class Settings(Check):
         if call.method in OPENS_SESSION:
             new = call.method == "session/new"
             offers = self._offers[result.get("sessionId") if new else call.session]
-            offers.garbled |= not answer.spotless
+            offers.garbled |= not answer.exact
             # A session from an earlier process may have been offered more than is said again.
             offers.knows_modes |= new or bool(result.get("modes"))
             offers.knows_values |= new or bool(result.get("configOptions"))
@@ -70,8 +70,8 @@ class Settings(Check):
                 offers.add_options(options)
         elif call.method == "session/set_config_option":
             offers = self._offers[call.session]
-            offers.garbled |= not answer.spotless
-            if call.sound and answer.spotless:
+            offers.garbled |= not answer.exact
+            if call.sound and answer.exact:
                 self._check_complete(answer, call.params["configId"], offers)
             offers.add_options(items(result, "configOptions"))
 

@@ -1,17 +1,17 @@
 """A subagent is announced before its traffic, and keeps its parent."""
 
-from acpsim._judge.connection import Call, Check, Connection
+from acpsim._judge.facts import Call, Check, Facts
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json
 
 
 class Subagents(Check):
-    def __init__(self, link: Connection) -> None:
-        super().__init__(link)
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
         self._parents: dict[str, str | None] = {}
         # Only its announcement shows that a session is a subagent, so traffic is kept until then.
         self._first_traffic: dict[str | None, Call] = {}
-        self._known: set[str | None] = set()  # from history, or from a flawed announcement
+        self._known: set[str | None] = set()  # from history, or from a broken announcement
 
     def on_call(self, call: Call) -> None:
         if call.side == "client":
@@ -31,7 +31,7 @@ class Subagents(Check):
             self._announce(call, update["sessionId"])
 
     def _note_traffic(self, call: Call, session: str | None) -> None:
-        if self.link.loading:
+        if self.facts.loading:
             self._known.add(session)
         else:
             self._first_traffic.setdefault(session, call)
@@ -43,7 +43,7 @@ class Subagents(Check):
         elif child not in self._parents:
             self._parents[child] = call.session
             early = self._first_traffic.get(child)
-            if early and child not in self._known and "agent" not in self.link.gaps:
+            if early and child not in self._known and "agent" not in self.facts.gaps:
                 problem = f"the subagent {quote(child)} is only announced at event {call.index}"
                 self.report("subagent-unannounced", early, problem)
         elif self._parents[child] != call.session:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-from acpsim._judge.connection import Answer, Call, Check, Connection, items
+from acpsim._judge.facts import Answer, Call, Check, Facts, items
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json
 
@@ -19,8 +19,8 @@ class _Terminal:
 
 
 class Terminals(Check):
-    def __init__(self, link: Connection) -> None:
-        super().__init__(link)
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
         self._terminals: dict[tuple[str | None, str], _Terminal] = {}
         self._asked: dict[Call, _Terminal] = {}
         self._of_turn: dict[str | None, list[_Terminal]] = defaultdict(list)
@@ -35,12 +35,12 @@ class Terminals(Check):
         if terminal and not terminal.released:
             self._asked[call] = terminal
             terminal.released = call.method == "terminal/release"
-        elif call.sound and not self.link.gaps and not self._nameless:
+        elif call.sound and not self.facts.gaps and not self._nameless:
             problem = f"{quote(name)} was {'released' if terminal else 'never created'}"
             self.report("terminal-not-open", call, problem, "params.terminalId")
 
     def on_update(self, call: Call, kind: str, update: Json) -> None:
-        if kind not in ("tool_call", "tool_call_update") or self.link.loading:
+        if kind not in ("tool_call", "tool_call_update") or self.facts.loading:
             return
         for index, content in enumerate(items(update, "content")):
             # An unknown id is let be: some agents show their own commands under one.
@@ -72,9 +72,9 @@ class Terminals(Check):
                 self._check_output(answer, result, terminal.creation.params.get("outputByteLimit"))
 
     def finish(self) -> None:
-        link = self.link
-        died = any(event.kind == "exit" and (event.data or 0) > 0 for event in link.endings)
-        if died or link.gaps or link.open_calls:
+        facts = self.facts
+        died = any(event.kind == "exit" and (event.data or 0) > 0 for event in facts.endings)
+        if died or facts.gaps or facts.open_calls:
             return
         for terminal in self._terminals.values():
             if terminal.released or not terminal.creation.sound:

@@ -1,6 +1,6 @@
 """A turn, and its cancellation."""
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 
 from acpsim._base.errors import (
     AUTH_REQUIRED,
@@ -9,9 +9,10 @@ from acpsim._base.errors import (
     NOT_FOUND,
     REQUEST_CANCELLED,
 )
-from acpsim._judge.connection import PATIENCE, Answer, Call, Check, Connection
+from acpsim._judge.facts import PATIENCE, Answer, Call, Check, Facts
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json
+from acpsim._traffic.exchanges import Turn
 
 # With these a prompt is turned away, so there was no turn to cancel.
 _REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
@@ -19,7 +20,6 @@ _REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
 
 class _Session:
     def __init__(self) -> None:
-        self.prompts: OrderedDict[Call, None] = OrderedDict()  # the first runs, and the rest wait
         self.permissions: set[Call] = set()  # of this turn, and neither answered nor cancelled
         self.cancelled_permissions: list[Call] = []
         self.parts: set[tuple[str, str]] = set()  # the tool calls and messages of this turn
@@ -27,24 +27,25 @@ class _Session:
 
 
 class Turns(Check):
-    def __init__(self, link: Connection) -> None:
-        super().__init__(link)
+    def __init__(self, facts: Facts) -> None:
+        super().__init__(facts)
         self._sessions: dict[str | None, _Session] = defaultdict(_Session)
+        self._prompts: dict[Turn | None, Call] = {}
 
     def on_call(self, call: Call) -> None:
         if not call.sound or call.method == "session/update":
             return
         session = self._sessions[call.session]
         if call.method == "session/prompt":
-            if not session.prompts:
+            if call.turn is self.facts.connection.running(call.session):
                 for permission in session.cancelled_permissions:
                     permission.overdue = True
                 session.cancelled_permissions.clear()
             session.cancelled_parts.clear()
-            session.prompts[call] = None
-        elif call.method in ("session/cancel", "session/close") and call.spotless:
+            self._prompts[call.turn] = call
+        elif call.method in ("session/cancel", "session/close") and call.exact:
             self._cancel(call, session)
-        elif call.method == "session/request_permission" and session.prompts:
+        elif call.method == "session/request_permission" and call.turn:
             session.permissions.add(call)
 
     def on_update(self, call: Call, kind: str, update: Json) -> None:
@@ -55,9 +56,9 @@ class Turns(Check):
         else:
             return  # nothing ties it to a turn, and updates between turns are legal
         session = self._sessions[call.session]
-        if session.prompts:
+        if call.turn:
             session.parts.add(part)
-        elif part in session.cancelled_parts and not self.link.loading:
+        elif part in session.cancelled_parts and not self.facts.loading:
             session.cancelled_parts.remove(part)
             problem = f"{quote(part[1])} belongs to a cancelled turn that has been answered"
             self.report("update-after-cancel", call, problem, f"params.update.{part[0]}")
@@ -66,13 +67,13 @@ class Turns(Check):
         if not call.sound:
             return
         session = self._sessions[call.session]
+        running = self._prompts.get(self.facts.connection.running(call.session))
         if call.method == "session/prompt":
-            del session.prompts[call]
-            if call.cancel and self._ended_cancelled(call.cancel, answer) and not session.prompts:
+            del self._prompts[call.turn]
+            if call.cancel and self._ended_cancelled(call.cancel, answer) and not running:
                 session.cancelled_parts = session.parts
             session.parts, session.permissions = set(), set()
-        elif call.method == "session/close" and answer.error and session.prompts:
-            running = next(iter(session.prompts))
+        elif call.method == "session/close" and answer.error and running:
             running.cancel = None if running.cancel is call else running.cancel
         elif call.method == "session/request_permission":
             session.permissions.discard(call)
@@ -82,8 +83,7 @@ class Turns(Check):
                 self.report("permission-after-cancel", answer, problem, "result.outcome.outcome")
 
     def _cancel(self, cancel: Call, session: _Session) -> None:
-        if session.prompts:
-            running = next(iter(session.prompts))
+        if running := self._prompts.get(cancel.turn):
             running.cancel = running.cancel or cancel
         if cancel.method == "session/cancel":
             for permission in session.permissions:
@@ -103,7 +103,7 @@ class Turns(Check):
         else:
             ending, field = answer.result["stopReason"], "result.stopReason"
         problem = f"after {cancel} at event {cancel.index}, it must be cancelled, not {ending}"
-        if self.link.has_read("agent", cancel):
+        if self.facts.has_read("agent", cancel):
             self.report("cancel-stop-reason", answer, problem, field)
         elif (waited := answer.at - cancel.at) >= PATIENCE:
             problem += f", unless the two crossed, {waited:.1f} s apart"

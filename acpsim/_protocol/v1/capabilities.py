@@ -6,6 +6,8 @@ The messages may be malformed: what cannot be read needs nothing.
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from acpsim._protocol.events import has as has
+
 _CLIENT_METHODS = {
     "fs/read_text_file": "fs.readTextFile",
     "fs/write_text_file": "fs.writeTextFile",
@@ -50,19 +52,12 @@ _SYSTEM_PROMPT_MODES = {"override": "sessionCapabilities.systemPrompt.mode.overr
 OPENS_SESSION = ("session/new", "session/load", "session/resume")
 
 
-def has(capabilities: Any, name: str) -> bool:
-    """Whether a dotted name, such as `fs.readTextFile`, is advertised: as true or an object."""
-    for key in name.split("."):
-        capabilities = _get(capabilities, key)
-    return capabilities is True or isinstance(capabilities, dict)
-
-
-def client_lacks(client_capabilities: Any, method: str, params: Any) -> str | None:
+def client_lacks(offered: Any, method: str, params: Any) -> str | None:
     """The capability that an agent's request or notification needs, and the client lacks."""
-    return _first_lacking(client_capabilities, _needed_of_client(method, params))
+    return _first_lacking(offered, _needed_of_client(method, params))
 
 
-def client_lacks_for_result(client_capabilities: Any, method: str, result: Any) -> str | None:
+def client_lacks_for_result(offered: Any, method: str, result: Any) -> str | None:
     """The capability that an agent's answer to `method` needs, and the client lacks."""
     if method == "initialize":
         needed = _by_type(_AUTH_METHODS, _get(result, "authMethods"))
@@ -70,12 +65,12 @@ def client_lacks_for_result(client_capabilities: Any, method: str, result: Any) 
         needed = _by_type(_CONFIG_OPTIONS, _get(result, "configOptions"))
     else:
         return None
-    return _first_lacking(client_capabilities, needed)
+    return _first_lacking(offered, needed)
 
 
-def agent_lacks(agent_capabilities: Any, method: str, params: Any) -> str | None:
+def agent_lacks(offered: Any, method: str, params: Any) -> str | None:
     """The capability that a client's request or notification needs, and the agent lacks."""
-    return _first_lacking(agent_capabilities, _needed_of_agent(method, params))
+    return _first_lacking(offered, _needed_of_agent(method, params))
 
 
 def _needed_of_client(method: str, params: Any) -> Iterator[str | None]:

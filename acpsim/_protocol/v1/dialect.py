@@ -5,7 +5,8 @@ from typing import Any
 from acpsim._protocol import events
 from acpsim._protocol.dialect import Dialect
 from acpsim._protocol.events import Meaning, Opening, Role, field, session_of
-from acpsim._protocol.v1.table import METHODS
+from acpsim._protocol.v1 import capabilities
+from acpsim._protocol.v1.table import METHODS, UNSTABLE
 from acpsim._rpc.messages import Json
 
 _OPENINGS: dict[str, Opening] = {
@@ -23,6 +24,9 @@ _ROLES: dict[str, Role] = {
 class _V1(Dialect):
     version = 1
     methods = METHODS
+    unstable = UNSTABLE
+    agent_lacks = staticmethod(capabilities.agent_lacks)
+    client_lacks = staticmethod(capabilities.client_lacks)
 
     def read_call(self, method: str, params: Any) -> Meaning | None:
         session = session_of(params)

@@ -22,7 +22,9 @@ METHODS = {
     "session/set_config_option": Method(
         "agent", "session-config-options", "settings.SetOption", "settings.ConfigOptions"
     ),
-    "session/prompt": Method("agent", "prompt-turn", "content.Prompt", "content.TurnEnd"),
+    "session/prompt": Method(
+        "agent", "prompt-turn", "content.Prompt", "content.TurnEnd", waits=True
+    ),
     "session/cancel": Method("agent", "prompt-turn", _SESSION),
     "session/update": Method("client", "prompt-turn", "updates.SessionUpdate"),
     "session/request_permission": Method(
@@ -36,7 +38,9 @@ METHODS = {
         "client", "terminals", "workspace.CreateTerminal", "workspace.Terminal"
     ),
     "terminal/output": Method("client", "terminals", _TERMINAL, "workspace.Output"),
-    "terminal/wait_for_exit": Method("client", "terminals", _TERMINAL, "workspace.Exit"),
+    "terminal/wait_for_exit": Method(
+        "client", "terminals", _TERMINAL, "workspace.Exit", waits=True
+    ),
     "terminal/kill": Method("client", "terminals", _TERMINAL, _EMPTY),
     "terminal/release": Method("client", "terminals", _TERMINAL, _EMPTY),
     "elicitation/create": Method(
@@ -45,3 +49,5 @@ METHODS = {
     "elicitation/complete": Method("client", "elicitation", "elicitation.Complete"),
     "$/cancel_request": Method("both", "cancellation", "CancelRequest"),
 }
+
+UNSTABLE = {"session/set_model": Method("agent", "session-modes", "InSession", _EMPTY)}

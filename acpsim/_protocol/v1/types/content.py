@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
+from acpsim._protocol.events import StopReason as StopReason
 from acpsim._protocol.shapes import Choice, InSession, Lenient, LenientItems, Shape, Text
 
 
@@ -69,11 +70,6 @@ Block: TypeAlias = TextBlock | ImageBlock | AudioBlock | LinkBlock | ResourceBlo
 
 class Prompt(InSession):
     prompt: list[Block]
-
-
-StopReason: TypeAlias = Literal[
-    "end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"
-]
 
 
 class TurnEnd(Shape):

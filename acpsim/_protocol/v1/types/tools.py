@@ -4,13 +4,12 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import field
 
+from acpsim._protocol.events import ToolKind, ToolStatus
 from acpsim._protocol.shapes import Bare, Count, InSession, Lenient, LenientItems, Shape, Text
 from acpsim._protocol.v1.types.content import Block
 
-Kind: TypeAlias = Literal[
-    "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
-]
-Status: TypeAlias = Literal["pending", "in_progress", "completed", "failed"]
+Kind: TypeAlias = ToolKind
+Status: TypeAlias = ToolStatus
 
 
 class BlockOutput(Shape, tag_field="type", tag="content"):
@@ -48,16 +47,16 @@ class _Call(Shape, kw_only=True):
 
 class Call(_Call):
     title: str
-    kind: Lenient[Kind] = "other"
-    status: Lenient[Status] = "pending"
+    kind: Lenient[ToolKind] = "other"
+    status: Lenient[ToolStatus] = "pending"
     content: LenientItems[list[Output]] = field(default_factory=list)
     locations: LenientItems[list[Location]] = field(default_factory=list)
 
 
 class CallChange(_Call):
     title: Text = None
-    kind: Lenient[Kind | None] = None
-    status: Lenient[Status | None] = None
+    kind: Lenient[ToolKind | None] = None
+    status: Lenient[ToolStatus | None] = None
     content: LenientItems[list[Output] | None] = None
     locations: LenientItems[list[Location] | None] = None
 

@@ -1,25 +1,22 @@
 """Requests that are still open when the transcript ends."""
 
-from acpsim._judge.connection import PATIENCE, Call, Check
+from acpsim._judge.facts import PATIENCE, Call, Check
 from acpsim._protocol.validation import quote
 from acpsim._traffic.events import OTHER, Event
-
-# These are answered when some work is over, however long it takes.
-_LONG = ("session/prompt", "terminal/wait_for_exit")
 
 
 class Endings(Check):
     def finish(self) -> None:
-        link = self.link
+        facts = self.facts
         calls = [
-            call for call in link.open_calls if call.owed and OTHER[call.side] not in link.gaps
+            call for call in facts.open_calls if call.owed and OTHER[call.side] not in facts.gaps
         ]
         if not calls:
             return
         # An agent that awaits the client is not to blame for what it leaves open meanwhile.
-        agent_waits = any(call.side == "agent" and not call.withdrawn for call in link.open_calls)
-        end = link.endings[0] if link.endings else None
-        clean_exit = any(event.kind == "exit" and event.data == 0 for event in link.endings)
+        agent_waits = any(call.side == "agent" and not call.withdrawn for call in facts.open_calls)
+        end = facts.endings[0] if facts.endings else None
+        clean_exit = any(event.kind == "exit" and event.data == 0 for event in facts.endings)
         for call in calls:
             if call.overdue:
                 self._accuse(call, "though its turn was cancelled and the next one has begun")
@@ -31,9 +28,9 @@ class Endings(Check):
                 self._judge_cancelled_turn(call, call.cancel, end, clean_exit)
 
     def _judge_while_alive(self, call: Call) -> None:
-        if call.withdrawn or (call.method in _LONG and not call.cancel):
+        if call.withdrawn or (self._is_long(call) and not call.cancel):
             return
-        if self.link.may_be_cut:
+        if self.facts.may_be_cut:
             problem = f"id {quote(call.id)} has no answer; the process may have been killed"
             self.report("left-pending", call, problem, side=OTHER[call.side])
         elif call.cancel:
@@ -41,9 +38,13 @@ class Endings(Check):
         else:
             self._accuse(call, f"and the {call.side} is still waiting")
 
+    def _is_long(self, call: Call) -> bool:
+        method = self.facts.connection.dialect.methods.get(call.method)
+        return bool(method and method.waits)
+
     def _judge_cancelled_turn(self, call: Call, cancel: Call, end: Event, clean_exit: bool) -> None:
         """An agent that read the cancel, and later left in its own time, could have answered."""
-        if self.link.observer == "agent" and end.side == "client" and clean_exit:
+        if self.facts.observer == "agent" and end.side == "client" and clean_exit:
             self._accuse(call, f"though its turn was cancelled at event {cancel.index}")
         elif (waited := end.at - cancel.at) >= PATIENCE:
             problem = f"still no answer {waited:.1f} s after {cancel} at event {cancel.index}"

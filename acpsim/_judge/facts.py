@@ -2,7 +2,7 @@
 
 Each side's own lines are in their true order. Across sides, a line that comes later in the
 transcript had surely not been read by the writer of an earlier one; that an earlier line had been
-read is known only by `Connection.has_read`.
+read is known only by `Facts.has_read`.
 """
 
 from typing import Any
@@ -11,9 +11,10 @@ import msgspec
 
 from acpsim._base.errors import printable, shorten
 from acpsim._judge.rules import RULES, SPEC, Violation
-from acpsim._protocol.v1.methods import METHODS
+from acpsim._protocol.events import Meaning
 from acpsim._rpc.messages import Json, RequestId
 from acpsim._traffic.events import Event, Observer, Side
+from acpsim._traffic.exchanges import Connection, Turn
 
 # Seconds after which a line is unlikely to be still on its way.
 PATIENCE = 1.0
@@ -22,7 +23,7 @@ PATIENCE = 1.0
 class Call(msgspec.Struct, eq=False, gc=False):
     """A request or a notification.
 
-    It is `sound` if it is a call of ACP v1 that a forgiving receiver takes. Only then are
+    It is `sound` if it is a call of the protocol that a forgiving receiver takes. Only then are
     `params` known to fit the schema; they are always a dict.
     """
 
@@ -32,9 +33,11 @@ class Call(msgspec.Struct, eq=False, gc=False):
     method: str
     id: RequestId
     params: Json
+    meaning: Meaning | None
+    turn: Turn | None
     session: str | None = None
     sound: bool = False
-    spotless: bool = False  # nothing in it had to be forgiven
+    exact: bool = False  # nothing in it had to be forgiven
     owed: bool = False  # its receiver must answer
     ambiguous: bool = False  # another open request has its id
     withdrawn: bool = False  # by `$/cancel_request`
@@ -46,23 +49,25 @@ class Call(msgspec.Struct, eq=False, gc=False):
 
 
 class Answer(msgspec.Struct, gc=False):
-    """A response. `result` is None unless it fits the schema, once mended."""
+    """A response. `result` is None unless it fits the schema, once fixed."""
 
     index: int
     at: float
     side: Side
     call: Call
     error: Json | None
+    meaning: Meaning | None
     result: Json | None = None
-    spotless: bool = False
+    exact: bool = False
 
 
-class Connection:
+class Facts:
     """The facts about one process that more than one check needs."""
 
     def __init__(
         self, observer: Observer, found: list[Violation], *, midway: bool, may_be_cut: bool
     ) -> None:
+        self.connection = Connection()
         self.observer = observer
         self.midway = midway
         self.may_be_cut = may_be_cut
@@ -75,7 +80,7 @@ class Connection:
         self.capabilities: dict[Side, Json] = {}
         self.open_calls: dict[Call, None] = {}
         self.open_sessions: set[str | None] = set()
-        self.loading = 0  # how many `session/load` are open, so that updates may be history
+        self.loading = 0  # how many loads are open, so that updates may be history
         self.read_up_to: dict[Side, int] = {"agent": -1, "client": -1}
         self.endings: list[Event] = []
 
@@ -95,7 +100,8 @@ class Connection:
         """Report a message of the transcript. Its writer is at fault, unless `side` is given."""
         call = what if isinstance(what, Call) else what.call
         subject = str(call) if what is call else f"the answer to {call}"
-        page = METHODS[call.method].page if call.method in METHODS else "extensibility"
+        method = self.connection.dialect.methods.get(call.method)
+        page = method.page if method else "extensibility"
         self.report_line(rule, what.index, side or what.side, f"{subject}: {message}", field, page)
 
     def report_line(
@@ -120,9 +126,9 @@ class Connection:
 class Check:
     """Hears of each call and each answer on one connection, sound or not."""
 
-    def __init__(self, link: Connection) -> None:
-        self.link = link
-        self.report = link.report
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.report = facts.report
 
     def on_call(self, call: Call) -> None:
         pass
