@@ -17,6 +17,16 @@ T = TypeVar("T")
 class BaseFileSystem(ABC):
     """A `FileSystem` on blocking calls that fail as the system calls of the same names do."""
 
+    _is_absolute: Callable[[str], bool]
+    _read: Callable[[str], bytes]
+    _write: Callable[[str, bytes], None]
+    _mkdir: Callable[[str], None]
+    _listdir: Callable[[str], builtins.list[str]]
+    _stat: Callable[[str], FileStat]
+    _unlink_or_rmdir: Callable[[str], None]
+    _rmtree: Callable[[str], None]
+    _rename: Callable[[str, str], None]
+
     async def read_text(self, path: StrPath) -> str:
         return (await self.read_bytes(path)).decode()
 
@@ -93,30 +103,3 @@ class BaseFileSystem(ABC):
 
     @abstractmethod
     async def _call(self, function: Callable[..., T], *args: Any) -> T: ...
-
-    @abstractmethod
-    def _is_absolute(self, path: str) -> bool: ...
-
-    @abstractmethod
-    def _read(self, path: str) -> bytes: ...
-
-    @abstractmethod
-    def _write(self, path: str, data: bytes) -> None: ...
-
-    @abstractmethod
-    def _mkdir(self, path: str) -> None: ...
-
-    @abstractmethod
-    def _listdir(self, path: str) -> builtins.list[str]: ...
-
-    @abstractmethod
-    def _stat(self, path: str) -> FileStat: ...
-
-    @abstractmethod
-    def _unlink_or_rmdir(self, path: str) -> None: ...
-
-    @abstractmethod
-    def _rmtree(self, path: str) -> None: ...
-
-    @abstractmethod
-    def _rename(self, source: str, target: str) -> None: ...

@@ -1,6 +1,8 @@
 """asyncio's pipe transports, on anyio's byte streams. Each has a `run` that moves its bytes."""
 
 import asyncio
+from asyncio.transports import _FlowControlMixin
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,12 +16,12 @@ from acpsim._process.pipe import CAPACITY
 
 class PipeEnd(asyncio.BaseTransport):
     def __init__(self, owner: asyncio.BaseTransport, fd: int, stream: Any) -> None:
-        super().__init__()
         self._owner = owner
         self._fd = fd
         self._stream = stream
-        self._loop = current_loop()
-        self._call_soon = asyncio.get_running_loop().call_soon
+        self._extra: dict[str, Any] = {}
+        self._runtime = current_loop()
+        self._loop = asyncio.get_running_loop()
         self._changes = Changes()
         self._scope = anyio.CancelScope()
         self._closing = False
@@ -34,11 +36,10 @@ class PipeEnd(asyncio.BaseTransport):
 
     def abort(self) -> None:
         self._closing = True
-        self._loop.call(self._scope.cancel)
+        self._runtime.call(self._scope.cancel)
 
     def on_exit(self) -> None:
         """The process has ended."""
-        raise NotImplementedError
 
     async def run(self) -> None:
         try:
@@ -50,7 +51,7 @@ class PipeEnd(asyncio.BaseTransport):
             self._error = error  # the block is over, so the reader is the only one left to tell
         finally:
             self._closing = True
-            self._call_soon(self._protocol.pipe_connection_lost, self._fd, self._error)
+            self._loop.call_soon(self._protocol.pipe_connection_lost, self._fd, self._error)
         with suppress(*GONE):
             await self._stream.aclose()
 
@@ -84,8 +85,8 @@ class ReadPipe(PipeEnd, asyncio.ReadTransport):
         with suppress(*GONE):
             async for data in self._stream:
                 await self._changes.until(lambda: not self._paused)
-                self._call_soon(self._protocol.pipe_data_received, self._fd, data)
-                await self._loop.checkpoint()
+                self._loop.call_soon(self._protocol.pipe_data_received, self._fd, data)
+                await asyncio.sleep(0)
                 if getattr(self._stream, "at_split", False):
                     await self._until_reader_wants_more()
                 await self._changes.until(lambda: not self._paused)
@@ -107,13 +108,15 @@ class ReadPipe(PipeEnd, asyncio.ReadTransport):
             state["_paused"] = self._paused = False
 
 
-class WritePipe(PipeEnd, asyncio.WriteTransport):
+class WritePipe(PipeEnd, _FlowControlMixin):
+    _maybe_pause_protocol: Callable[[], None]
+    _maybe_resume_protocol: Callable[[], None]
+
     def __init__(self, owner: asyncio.BaseTransport, stream: ByteSendStream) -> None:
-        super().__init__(owner, 0, stream)
+        PipeEnd.__init__(self, owner, 0, stream)
+        _FlowControlMixin.__init__(self, loop=self._loop)
         self._unsent = bytearray()
         self._room = 0  # how much of that a real pipe would have taken at once
-        self._writer_paused = False
-        self.set_write_buffer_limits()
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         assert isinstance(data, bytes | bytearray | memoryview), repr(data)  # as asyncio does
@@ -123,7 +126,7 @@ class WritePipe(PipeEnd, asyncio.WriteTransport):
             self._room = CAPACITY
         self._unsent += data
         self._changes.announce()
-        self._control_flow()
+        self._maybe_pause_protocol()
 
     def can_write_eof(self) -> bool:
         return True
@@ -138,32 +141,10 @@ class WritePipe(PipeEnd, asyncio.WriteTransport):
     def get_write_buffer_size(self) -> int:
         return max(0, len(self._unsent) - self._room)
 
-    def get_write_buffer_limits(self) -> tuple[int, int]:
-        return self._low, self._high
-
-    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        if high is None:
-            high = CAPACITY if low is None else 4 * low
-        if low is None:
-            low = high // 4
-        if not high >= low >= 0:
-            raise ValueError(f"high ({high!r}) must be >= low ({low!r}) must be >= 0")
-        self._low, self._high = low, high
-        self._control_flow()
-
     def on_exit(self) -> None:
         if self.get_write_buffer_size():
             self._error = BrokenPipeError()
         self.abort()
-
-    def _control_flow(self) -> None:
-        size = self.get_write_buffer_size()
-        if size > self._high and not self._writer_paused:
-            self._writer_paused = True
-            self._protocol.pause_writing()
-        elif not size and self._writer_paused:
-            self._writer_paused = False
-            self._protocol.resume_writing()
 
     async def _move_bytes(self) -> None:
         try:
@@ -174,7 +155,8 @@ class WritePipe(PipeEnd, asyncio.WriteTransport):
                 await self._stream.send(data)
                 del self._unsent[: len(data)]
                 self._room = max(0, self._room - len(data))
-                self._control_flow()
+                if not self.get_write_buffer_size():
+                    self._maybe_resume_protocol()
         except GONE:
             self.on_exit()
         finally:

@@ -6,22 +6,18 @@ asyncio's own base class is of no use here: it needs a Popen, and signals throug
 import asyncio
 from typing import Any
 
-from acpsim._base.tasks import task_group
+from acpsim._base.tasks import Tasks, task_group
 from acpsim._intercept.pipes import PipeEnd, ReadPipe, WritePipe
 from acpsim._intercept.streams import is_script_error
 from acpsim._intercept.wiring import WiredProcess
 from acpsim._process.child import SIGKILL
-
-_running: set[asyncio.Task[None]] = set()  # asyncio holds its tasks only weakly
 
 
 async def connect(process: WiredProcess, protocol: Any) -> asyncio.SubprocessTransport:
     """Give a `SubprocessProtocol` its transport."""
     transport = ProcessTransport(process, protocol)
     asyncio.get_running_loop().call_soon(protocol.connection_made, transport)
-    task = asyncio.create_task(transport.run(), name=f"acpsim process {process.pid}")
-    _running.add(task)
-    task.add_done_callback(_running.discard)
+    Tasks().start(transport.run, process.keep)
     try:
         for _ in range(2):  # until the pipes' tasks have begun, so that a cancel finds them ready
             await asyncio.sleep(0)

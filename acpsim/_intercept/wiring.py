@@ -1,7 +1,7 @@
 """Connects a host's process, which has three pipes, to the stdio that the client asked for."""
 
 import os
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from functools import partial
 from subprocess import DEVNULL, PIPE, STDOUT
@@ -11,16 +11,8 @@ import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
 from acpsim._base.errors import InputError
-from acpsim._base.runtime import current_loop
-from acpsim._base.tasks import task_group
-from acpsim._intercept.streams import (
-    Keep,
-    Merged,
-    Output,
-    copy_from,
-    copy_to,
-    is_script_error,
-)
+from acpsim._base.tasks import Tasks, task_group
+from acpsim._intercept.streams import Keep, Merged, Output, copy_from, copy_to, is_script_error
 from acpsim._process.spawn import HostProcess
 
 Job: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
@@ -44,9 +36,7 @@ async def wire(
         if STDOUT in (stdin, stdout):
             raise ValueError("STDOUT can only be used for stderr")
         targets = opened(stdin, DEVNULL), opened(stdout, 1), opened(stderr, 2)
-        process = WiredProcess(await spawn(), keep)
-        process.connect(*targets, files)
-        return process
+        return WiredProcess(await spawn(), keep, targets, files)
 
 
 class WiredProcess(Process):
@@ -55,60 +45,44 @@ class WiredProcess(Process):
     `reaped` says whether its end has been seen, after which a real pid is gone.
     """
 
-    def __init__(self, process: HostProcess, keep: Keep) -> None:
-        self.reaped = False
-        self._process = process
-        self._keep = keep
-        self._stdin: ByteSendStream | None = None
-        self._outputs: dict[int, ByteReceiveStream] = {}
-        self._copied: anyio.Event | None = None
+    __slots__ = ("pid", "stderr", "stdin", "stdout")  # in place of the abstract properties
 
-    def connect(
-        self, stdin: int | None, stdout: int | None, stderr: int | None, files: ExitStack
+    def __init__(
+        self, process: HostProcess, keep: Keep, targets: Sequence[int | None], files: ExitStack
     ) -> None:
         """Each target is PIPE, STDOUT, a descriptor that `files` closes, or None for nowhere."""
-        process = self._process
+        self.reaped = False
+        self.pid: int = process.pid
+        self._process = process
+        self.keep = keep
+        self._copied: anyio.Event | None = None
+        stdin, stdout, stderr = targets
         if not (process.stdin and process.stdout and process.stderr):
             process.kill()
             raise InputError("spawn= must give a process with pipes for stdin, stdout and stderr")
-        out, err = Output(process.stdout, self._keep), Output(process.stderr, self._keep)
+        out, err = Output(process.stdout, keep), Output(process.stderr, keep)
         routes: list[tuple[ByteReceiveStream, int | None]] = [(out, stdout), (err, stderr)]
         if stderr == STDOUT:
             merged = Merged(out, err)
             routes = [(merged, stdout)]
             for source in merged.sources:
-                self._detach(partial(merged.fill, source))
-        self._outputs = {fd: out for fd, (out, to) in enumerate(routes, 1) if to == PIPE}
+                Tasks().start(partial(merged.fill, source), keep)
+        self.stdout: ByteReceiveStream | None = routes[0][0] if stdout == PIPE else None
+        self.stderr: ByteReceiveStream | None = err if stderr == PIPE else None
         copies: list[Job] = [partial(copy_to, to, out) for out, to in routes if to != PIPE]
         feed = None if stdin == PIPE else partial(copy_from, stdin, process.stdin)
-        self._stdin = None if feed else process.stdin
+        self.stdin: ByteSendStream | None = None if feed else process.stdin
         if feed or copies:
             self._copied = anyio.Event()
             files = files.pop_all()
             files.callback(self._copied.set)
-            self._detach(partial(self._copy, feed, copies, files))
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
+            Tasks().start(partial(self._copy, feed, copies, files), keep)
 
     @property
     def returncode(self) -> int | None:
         code = self._process.returncode
         self.reaped = code is not None
         return code
-
-    @property
-    def stdin(self) -> ByteSendStream | None:
-        return self._stdin
-
-    @property
-    def stdout(self) -> ByteReceiveStream | None:
-        return self._outputs.get(1)
-
-    @property
-    def stderr(self) -> ByteReceiveStream | None:
-        return self._outputs.get(2)
 
     async def wait(self) -> int:
         await self._exited()
@@ -145,15 +119,8 @@ class WiredProcess(Process):
         try:
             await self._process.wait()
         except BaseException as error:
-            if not (is_script_error(error) and self._keep(error)):
+            if not (is_script_error(error) and self.keep(error)):
                 raise
-
-    def _detach(self, job: Job) -> None:
-        def done(_: object, error: BaseException | None) -> None:
-            if error:
-                self._keep(error)
-
-        current_loop().start(job, done)
 
     async def _copy(self, feed: Job | None, copies: list[Job], files: ExitStack) -> None:
         with files:

@@ -1,6 +1,7 @@
 """Blocking reads and writes on real descriptors, which the parent may have made non-blocking."""
 
 import os
+import select
 import stat
 import sys
 import time
@@ -14,8 +15,6 @@ def read_some(descriptor: int) -> bytes:
         try:
             return os.read(descriptor, 65536)
         except BlockingIOError:
-            import select
-
             select.select([descriptor], [], [])
         except OSError:
             return b""
@@ -27,8 +26,6 @@ def write_all(descriptor: int, data: bytes) -> None:
         try:
             rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
-            import select
-
             select.select([], [descriptor], [])
 
 

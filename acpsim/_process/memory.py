@@ -121,33 +121,19 @@ class OutputStream(ByteReceiveStream):
 class MemoryProcess(Process):
     """A process that exists only in memory. A signal to one that has ended does nothing."""
 
+    __slots__ = ("pid", "stderr", "stdin", "stdout")  # in place of the abstract properties
+
     def __init__(self, child: Child, loop: AsyncLoop) -> None:
         self._child = child
         self._loop = loop
-        self._pid = next(_pids)
-        self._stdin = InputStream(child, loop)
-        self._stdout = OutputStream(child, loop, child.stdout)
-        self._stderr = OutputStream(child, loop, child.stderr)
-
-    @property
-    def pid(self) -> int:
-        return self._pid
+        self.pid: int = next(_pids)
+        self.stdin: InputStream = InputStream(child, loop)
+        self.stdout: OutputStream = OutputStream(child, loop, child.stdout)
+        self.stderr: OutputStream = OutputStream(child, loop, child.stderr)
 
     @property
     def returncode(self) -> int | None:
         return self._child.returncode
-
-    @property
-    def stdin(self) -> InputStream:
-        return self._stdin
-
-    @property
-    def stdout(self) -> OutputStream:
-        return self._stdout
-
-    @property
-    def stderr(self) -> OutputStream:
-        return self._stderr
 
     async def wait(self) -> int:
         child = self._child

@@ -60,14 +60,14 @@ def expect(what: str, seen: object, expected: object) -> None:
         raise Broken(f"{what}: expected {_show(expected)}, saw {_show(seen)}")
 
 
-async def expect_error(what: str, call: Awaitable[object], *kinds: type[Exception]) -> None:
+async def expect_error(what: str, call: Awaitable[object], kind: type[Exception]) -> None:
     try:
         seen = f"the result {_show(await call)}"
-    except kinds:
+    except kind:
         return
     except Exception as error:
         seen = _show(error)
-    raise Broken(f"{what}: expected {' or '.join(kind.__name__ for kind in kinds)}, saw {seen}")
+    raise Broken(f"{what}: expected {kind.__name__}, saw {seen}")
 
 
 @asynccontextmanager

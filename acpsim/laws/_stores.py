@@ -72,20 +72,8 @@ async def store_copies(store: PlugStateStore) -> None:
 @LAWS.add
 async def store_ids(store: PlugStateStore) -> None:
     """Any text is an id, and ids that differ at all are kept apart."""
-    ids = [
-        "db",
-        "DB",
-        "db ",
-        "a/b",
-        "a_b",
-        "a%2Fb",
-        ".",
-        "..",
-        "é",
-        "e\u0301",
-        "x" * 300,
-        "x" * 301,
-    ]
+    ids = ["db", "DB", "db ", "a/b", "a_b", "a%2Fb", ".", "..", "é", "e\u0301"]
+    ids += ["x" * 300, "x" * 301]
     for number, id in enumerate(ids):
         await store.save(StoredPlugState(id, 1, number))
     for number, id in enumerate(ids):
