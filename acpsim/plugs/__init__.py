@@ -9,7 +9,7 @@ from acpsim.plugs._harness import (
     TeardownResult,
     create_plug_harness,
 )
-from acpsim.plugs._slot import use
+from acpsim.plugs._plug import use
 from acpsim.plugs._stores import (
     PlugStateStore,
     StoredPlugState,

@@ -7,69 +7,19 @@ from typing import Self
 import anyio
 
 from acpsim._base.errors import InputError, raise_first
-from acpsim._base.runtime import Changes, current_loop
+from acpsim._base.runtime import Cancel
+from acpsim._base.tasks import Tasks, is_interruption
 from acpsim._host.commands import check_spec
 from acpsim._host.contract import Host
 from acpsim._process.spawn import AgentSpawnSpec, HostProcess
+from acpsim.plugs._plug import Use, use
 from acpsim.plugs._relay import Relay
-from acpsim.plugs._slot import Use, use
 from acpsim.plugs._stack import Contexts, Fields, Stack, route
 from acpsim.plugs._stores import PlugStateStore
 from acpsim.plugs._types import PauseInfo, RunInfo, SessionInfo, TeardownInfo
 
 TIME_TO_EXIT = 2.0
 TIME_AFTER_CANCEL = 10.0
-
-
-class _Session:
-    """The `on_session` handlers around one agent process.
-
-    Its task is detached: a task group would tie the chain to one task and one event loop, and
-    under `intercept` a spawn may come from any.
-    """
-
-    def __init__(self, chain: "PlugChain", spec: AgentSpawnSpec) -> None:
-        self.relay: Relay | None = None
-        self.error: BaseException | None = None
-        self.ended = False
-        self._chain, self._spec = chain, spec
-        self._loop = current_loop()
-        self._scope = anyio.CancelScope()
-        self._loop.start(self._run, lambda *_: None)
-
-    def ask_to_end(self) -> None:
-        if self.relay:
-            self._loop.call(self.relay.process.stdin.close)
-        else:
-            self.cancel()
-
-    def cancel(self) -> None:
-        self._loop.call(self._scope.cancel)
-
-    async def _run(self) -> None:
-        try:
-            with self._scope:
-                self._chain.pauses.append(await self._chain._stack.session(self._spec, self._agent))
-        except (anyio.get_cancelled_exc_class(), GeneratorExit):
-            raise
-        except BaseException as error:  # pytest.fail raises one
-            self.error = error
-        finally:
-            if self.relay:
-                self.relay.finish(self.error)
-                self._chain._errors += filter(None, (self.relay.plug_error, self.error))
-            self.ended = True
-            self._chain._sessions.remove(self)
-            self._chain._changes.announce()
-
-    async def _agent(self, host: Host, spec: AgentSpawnSpec, contexts: Contexts) -> PauseInfo:
-        try:
-            self.relay = Relay(await host.spawn(spec), partial(route, contexts))
-        except Exception as error:
-            self.error = error  # the client needs to know, even if a plug catches it
-            raise
-        self._chain._changes.announce()
-        return await self.relay.run()
 
 
 class PlugChain:
@@ -83,14 +33,15 @@ class PlugChain:
     def __init__(self, stack: Stack) -> None:
         self.host = stack.host
         self.store = stack.store
-        self.outputs = {slot.id: slot.outputs for slot in stack.slots if slot.id}
-        self.logs = stack.shared.logs
+        self.outputs = {plug.id: plug.outputs for plug in stack.plugs if plug.id}
+        self.logs = stack.chain.logs
         self.pauses: list[PauseInfo] = []
         self.teardown_info: TeardownInfo | None = None
         self._stack = stack
-        self._sessions: list[_Session] = []
+        self._tasks = Tasks()  # one for each agent process; under `intercept`, on any event loop
+        self._relays: list[Relay] = []
+        self._starting: set[Cancel] = set()
         self._errors: list[BaseException] = []
-        self._changes = Changes()
         self._entered = self._open = False
 
     async def spawn(self, spec: AgentSpawnSpec | None = None) -> HostProcess:
@@ -104,16 +55,47 @@ class PlugChain:
             raise InputError("call spawn inside `async with plug_chain(…) as chain`")
         spec = self._stack.agent if spec is None else spec
         check_spec(spec)
-        session = _Session(self, spec)
-        self._sessions.append(session)
+        relay: Relay | None = None
+        failure: BaseException | None = None
+        ended = False
+
+        async def run_agent(host: Host, spec: AgentSpawnSpec, contexts: Contexts) -> PauseInfo:
+            nonlocal relay, failure
+            try:
+                relay = Relay(await host.spawn(spec), partial(route, contexts))
+            except Exception as error:
+                failure = error  # the client needs to know, even if a plug catches it
+                raise
+            self._starting.discard(cancel)
+            self._relays.append(relay)
+            self._tasks.changes.announce()
+            return await relay.run()
+
+        async def run_handlers() -> None:
+            nonlocal failure, ended
+            try:
+                self.pauses.append(await self._stack.session(spec, run_agent))
+            except BaseException as error:  # pytest.fail raises one
+                if is_interruption(error):
+                    raise
+                failure = error
+            finally:
+                ended = True
+                self._starting.discard(cancel)
+                if relay:
+                    self._relays.remove(relay)
+                    relay.finish(failure)
+                    self._errors += filter(None, (relay.plug_error, failure))
+
+        self._starting.add(cancel := self._tasks.start(run_handlers))
         try:
-            await self._changes.until(lambda: session.relay or session.ended)
+            await self._tasks.changes.until(lambda: relay or ended)
         except BaseException:
-            session.cancel()
+            cancel()
             raise
-        if session.relay is None:
-            raise session.error or InputError("on_session ended before the agent had started")
-        return session.relay.process
+        if relay is None:
+            raise failure or InputError("on_session ended before the agent had started")
+        return relay.process
 
     async def __aenter__(self) -> Self:
         if self._entered:
@@ -154,19 +136,16 @@ class PlugChain:
                 cancelled = True
                 with anyio.move_on_after(TIME_AFTER_CANCEL, shield=True):
                     await wind_down()
-                for session in list(self._sessions):
-                    session.cancel()
+                self._tasks.cancel()
         raise_first(self._errors)
 
     async def _end_sessions(self) -> None:
-        for session in list(self._sessions):
-            session.ask_to_end()
-        with anyio.move_on_after(TIME_TO_EXIT):
-            await self._changes.until(lambda: not self._sessions)
-        for session in list(self._sessions):
-            if session.relay:
-                session.relay.process.kill()
-        await self._changes.until(lambda: not self._sessions)
+        for end in [*self._starting, *(relay.process.close_stdin for relay in self._relays)]:
+            end()
+        if not await self._tasks.within(TIME_TO_EXIT, self._tasks.idle):
+            for relay in list(self._relays):
+                relay.process.kill()
+        await self._tasks.changes.until(self._tasks.idle)
 
 
 def plug_chain(
@@ -189,15 +168,4 @@ def plug_chain(
     if not isinstance(plugs, Iterable):
         raise InputError("plug_chain takes a list, as in plug_chain([use(plug, id='db')])")
     uses = [plug if isinstance(plug, Use) else use(plug) for plug in plugs]
-    return PlugChain(
-        Stack(
-            uses,
-            host=host,
-            store=store,
-            session=session,
-            run=run,
-            agent=agent,
-            env=env,
-            setup=setup,
-        )
-    )
+    return PlugChain(Stack(uses, host, store, session, run, agent, env, setup))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partialmethod
 from types import MappingProxyType
 from typing import Any
 
 from acpsim._host.contract import Host
 from acpsim._process.spawn import AgentSpawnSpec
-from acpsim.plugs._slot import Slot
+from acpsim.plugs._plug import ChainedPlug
 from acpsim.plugs._types import LogEntry, RunInfo, SessionInfo
 
 
@@ -40,16 +41,16 @@ class AgentDraft:
     At any other time a change, to `args` and `env` too, raises PlugError.
     """
 
-    __slots__ = ("_frozen", "_slot", "args", "command", "cwd", "env")
+    __slots__ = ("_frozen", "_plug", "args", "command", "cwd", "env")
 
     command: str
     args: list[str]
     env: dict[str, str]
     cwd: str | None
 
-    def __init__(self, spec: AgentSpawnSpec, slot: Slot) -> None:
+    def __init__(self, spec: AgentSpawnSpec, plug: ChainedPlug) -> None:
         self._frozen = False
-        self._slot = slot
+        self._plug = plug
         self.command, self.cwd = spec.command, spec.cwd
         self.args, self.env = list(spec.args), dict(spec.env)
 
@@ -58,7 +59,7 @@ class AgentDraft:
             self._check()
         if name == "args":
             if isinstance(value, str):
-                raise self._slot.breach("agent", f"args is a list; write [{value!r}]")
+                raise self._plug.breach("agent", f"args is a list; write [{value!r}]")
             value = _Args(value, self._check)
         elif name == "env":
             value = _Env(value, self._check)
@@ -70,7 +71,7 @@ class AgentDraft:
     def _check(self) -> None:
         if self._frozen:
             detail = "ctx.agent is frozen; change it in on_session, before next()"
-            raise self._slot.breach("frozen-agent", detail)
+            raise self._plug.breach("frozen-agent", detail)
 
     def _freeze(self) -> AgentSpawnSpec:
         self._frozen = True
@@ -80,17 +81,17 @@ class AgentDraft:
                     raise TypeError(f"env holds text, not {text!r}")
             return AgentSpawnSpec(self.command, self.args, self.env, self.cwd)
         except (TypeError, ValueError) as error:
-            raise self._slot.breach("agent", f"ctx.agent cannot be spawned: {error}") from None
+            raise self._plug.breach("agent", f"ctx.agent cannot be spawned: {error}") from None
 
 
 @dataclass
-class Shared:
+class Surroundings:
     """What all the plugs of a chain have in common."""
 
     run: RunInfo
     env: Mapping[str, str]
     setup: Mapping[str, Mapping[str, str]]
-    slots: list[Slot]
+    plugs: list[ChainedPlug]
     logs: list[LogEntry] = field(default_factory=list)
 
 
@@ -98,104 +99,89 @@ class Log:
     """`ctx.log`. Entries go to the `logs` of the chain or the harness."""
 
     def __init__(self, entries: list[LogEntry], plug: str) -> None:
-        self._entries = entries
-        self._plug = plug
+        self._entries, self._plug = entries, plug
 
-    def debug(self, message: str, /, **fields: Any) -> None:
-        self._entries.append(LogEntry("debug", message, fields, self._plug))
+    def _add(self, level: str, message: str, /, **fields: Any) -> None:
+        self._entries.append(LogEntry(level, message, fields, self._plug))
 
-    def info(self, message: str, /, **fields: Any) -> None:
-        self._entries.append(LogEntry("info", message, fields, self._plug))
-
-    def warn(self, message: str, /, **fields: Any) -> None:
-        self._entries.append(LogEntry("warn", message, fields, self._plug))
-
-    def error(self, message: str, /, **fields: Any) -> None:
-        self._entries.append(LogEntry("error", message, fields, self._plug))
-
-
-@dataclass(frozen=True)
-class Place:
-    """What differs between the contexts of one plug: each agent process has its own."""
-
-    host: Host
-    agent: AgentDraft
-    session: SessionInfo
+    debug, info = partialmethod(_add, "debug"), partialmethod(_add, "info")
+    warn, error = partialmethod(_add, "warn"), partialmethod(_add, "error")
 
 
 class PlugContext:
     """A handler's `ctx`. Only `state` can be assigned, and all of a plug's contexts share it."""
 
-    __slots__ = ("_place", "_shared", "_slot")
+    __slots__ = ("_agent", "_chain", "_host", "_plug", "_session")
 
-    def __init__(self, slot: Slot, shared: Shared, place: Place) -> None:
-        self._slot, self._shared, self._place = slot, shared, place
+    def __init__(self, chain: Surroundings, host: Host, agent: AgentDraft, session: SessionInfo):
+        self._chain, self._plug = chain, agent._plug
+        self._host, self._agent, self._session = host, agent, session
 
     @property
     def id(self) -> str | None:
         """The plug's id, if it has one."""
-        return self._slot.id
+        return self._plug.id
 
     @property
     def index(self) -> int:
         """The plug's place in the chain; 0 is the outermost, next to the client."""
-        return self._slot.index
+        return self._plug.index
 
     @property
     def inputs(self) -> Any:
         """The inputs, converted to the plug's `inputs` type."""
-        return self._slot.inputs
+        return self._plug.inputs
 
     @property
     def state(self) -> Any:
         """With nothing stored, the type's defaults, or None if it has a required field."""
-        return self._slot.state
+        return self._plug.state
 
     @state.setter
     def state(self, state: Any) -> None:
-        if self._slot.state_type is None:
-            raise self._slot.breach("state", "it sets ctx.state, so give it a `state` type")
-        self._slot.state = state
+        if self._plug.state_type is None:
+            raise self._plug.breach("state", "it sets ctx.state, so give it a `state` type")
+        self._plug.state = state
 
     @property
     def host(self) -> Host:
         """The chain's host, or the one that an outer plug passed to `next(host=…)`."""
-        return self._place.host
+        return self._host
 
     @property
     def agent(self) -> AgentDraft:
         """The draft of the spawn spec."""
-        return self._place.agent
+        return self._agent
 
     @property
     def session(self) -> SessionInfo:
         """The runner's session."""
-        return self._place.session
+        return self._session
 
     @property
     def run(self) -> RunInfo:
         """The run that the chain belongs to."""
-        return self._shared.run
+        return self._chain.run
 
     @property
     def env(self) -> Mapping[str, str]:
         """The run's variables. The agent's are in `agent.env`."""
-        return self._shared.env
+        return self._chain.env
 
     @property
     def setup(self) -> Mapping[str, Mapping[str, str]]:
         """The outputs of earlier plugs so far, by id."""
-        earlier = {s.id: s.outputs for s in self._shared.slots if s.id and s.index < self.index}
-        every = {**self._shared.setup, **earlier}
+        earlier = {p.id: p.outputs for p in self._chain.plugs if p.id and p.index < self.index}
+        every = {**self._chain.setup, **earlier}
         return MappingProxyType({id: MappingProxyType(each) for id, each in every.items()})
 
     @property
     def log(self) -> Log:
         """Has `debug`, `info`, `warn` and `error`, each taking `(message, **fields)`."""
-        return Log(self._shared.logs, self._slot.name)
+        return Log(self._chain.logs, self._plug.name)
 
     def set_output(self, name: str, text: str) -> None:
         """Publish a text for later plugs, and for the `outputs` of the chain or the harness."""
         if not isinstance(name, str) or not isinstance(text, str):
-            raise self._slot.breach("output", f"an output is text, not {name!r}: {text!r}")
-        self._slot.outputs[name] = text
+            raise self._plug.breach("output", f"an output is text, not {name!r}: {text!r}")
+        self._plug.outputs[name] = text

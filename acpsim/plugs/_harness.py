@@ -10,7 +10,7 @@ from acpsim._host.commands import settled
 from acpsim._host.contract import Host
 from acpsim._process.spawn import AgentSpawnSpec
 from acpsim.plugs._context import PlugContext
-from acpsim.plugs._slot import use
+from acpsim.plugs._plug import use
 from acpsim.plugs._stack import Contexts, Fields, Stack, route
 from acpsim.plugs._stores import PlugStateStore
 from acpsim.plugs._types import (
@@ -59,8 +59,8 @@ class PlugHarness:
         self._stack = stack
         self.host: Any = stack.host  # Any, so that a memory host's `calls` passes a type checker
         self.store = stack.store
-        self.outputs = stack.slots[0].outputs
-        self.logs = stack.shared.logs
+        self.outputs = stack.plugs[0].outputs
+        self.logs = stack.chain.logs
 
     async def load(self) -> PlugContext:
         """Check the inputs, load and migrate the state, and run `on_load`, all only once."""
@@ -153,16 +153,5 @@ def create_plug_harness(
     plugs' outputs, as in `{"db": {"url": "…"}}`. The host and the store are fresh ones in memory
     unless given.
     """
-    return PlugHarness(
-        Stack(
-            [use(plug, id=id, inputs=inputs)],
-            host=host,
-            store=store,
-            session=session,
-            run=run,
-            agent=agent,
-            env=env,
-            setup=setup,
-            index=index,
-        )
-    )
+    uses = [use(plug, id=id, inputs=inputs)]
+    return PlugHarness(Stack(uses, host, store, session, run, agent, env, setup, index))

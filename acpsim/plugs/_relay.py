@@ -10,16 +10,21 @@ from anyio.abc import ByteReceiveStream, TaskGroup
 
 from acpsim._base.errors import AgentExited, InputError
 from acpsim._base.runtime import current_loop
+from acpsim._base.tasks import is_interruption
 from acpsim._process.child import SIGKILL, SIGPIPE, Child
 from acpsim._process.memory import MemoryProcess
 from acpsim._process.pipe import CAPACITY, Pipe
 from acpsim._process.spawn import HostProcess
-from acpsim.plugs._frames import Frame
-from acpsim.plugs._lane import Lane
+from acpsim._traffic.exchanges import Connection
+from acpsim.plugs._lines import Line
+from acpsim.plugs._queue import MessageQueue, let_others_run
 from acpsim.plugs._router import Router
 from acpsim.plugs._stack import Deliver
 from acpsim.plugs._types import Direction, Message, PauseInfo
-from acpsim.plugs._waiting import PATIENCE, briefly_until
+
+# Seconds to wait, once a side has left, for pipes that stay open and for handlers that hang.
+_LINGER = 1.0
+_MOMENT = 0.05
 
 _CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.EndOfStream, ConnectionError)
 
@@ -45,6 +50,9 @@ class ChainProcess(MemoryProcess):
         self._agent = agent
         self._pid = agent.pid
         self.signals: set[int] = set()
+
+    def close_stdin(self) -> None:
+        self._loop.call(self.stdin.close)
 
     def send_signal(self, signal_number: int) -> None:
         self._loop.call(lambda: self._pass_on(signal_number))
@@ -79,10 +87,11 @@ class Relay:
         self.agent_error: BaseException | None = None
         self._agent, self._child = agent, self.process.child
         self._changes = self._child.changes
-        self._to_agent = Lane("to_agent", self._child.stdin, Pipe(), self._changes)
-        self._to_client = Lane("to_client", Pipe(), self._child.stdout, self._changes)
+        shared = Connection(), self._changes
+        self._to_agent = MessageQueue("to_agent", self._child.stdin, Pipe(), *shared)
+        self._to_client = MessageQueue("to_client", Pipe(), self._child.stdout, *shared)
         self._to_agent.back, self._to_client.back = self._to_client, self._to_agent
-        self._router = Router(route, self._absence, self._fail, self._changes)
+        self._router = Router(route, self._absence, self._fail)
         self._scope = anyio.CancelScope()
         self._exited = self._delivered = False
 
@@ -120,43 +129,41 @@ class Relay:
         await self._of_agent(self._agent.wait)
         self._exited = self._to_client.draining = self._child.stdin.reader_closed = True
         self._changes.announce()
-        with anyio.move_on_after(PATIENCE):  # a child of the agent may keep the pipes open
+        with anyio.move_on_after(_LINGER):  # a child of the agent may keep the pipes open
             await until(lambda: from_agent.writer_closed and self._child.stderr.writer_closed)
         from_agent.writer_closed = True
         self._changes.announce()
         await until(lambda: self._delivered or self._client_has_left())
-        with anyio.move_on_after(PATIENCE):
+        with anyio.move_on_after(_LINGER):
             await until(lambda: self._delivered)
 
     async def _serve_client(self, tasks: TaskGroup) -> None:
-        lane = self._to_agent
-        await self._router.serve(lane, tasks)
-        lane.back.give_up()
-
-        def all_forwarded() -> bool:
-            return all(exchange.forwarded for exchange in lane.exchanges)
-
-        await self._changes.until(lambda: all_forwarded() or self._client_has_left())
-        await briefly_until(self._changes, all_forwarded)
-        lane.sink.writer_closed = True
+        queue = self._to_agent
+        await self._router.serve(queue, tasks)
+        queue.give_up()
+        await self._changes.until(lambda: _all_forwarded(queue) or self._client_has_left())
+        await self._briefly_until(lambda: _all_forwarded(queue))
+        queue.sink.writer_closed = True
         self._changes.announce()
 
     async def _serve_agent(self, tasks: TaskGroup) -> None:
-        lane, until = self._to_client, self._changes.until
-        await self._router.serve(lane, tasks)
+        queue, unanswered = self._to_client, self._to_agent.requests
+        await self._router.serve(queue, tasks)
         # The end of stdout comes a moment before the exit code.
-        await briefly_until(self._changes, lambda: self._exited)
-        lane.back.give_up()
+        await self._briefly_until(lambda: self._exited)
+        queue.give_up()
         # Handlers that hold the agent's answer get their time; those that still wait, a moment.
-        await until(lambda: not any(exchange.forwarded for exchange in lane.back.exchanges))
-        await briefly_until(
-            self._changes,
-            lambda: not lane.back.exchanges and all(e.forwarded for e in lane.exchanges),
-        )
+        await self._changes.until(lambda: not any(request.forwarded for request in unanswered))
+        await self._briefly_until(lambda: not unanswered and _all_forwarded(queue))
         self._delivered = True
         if not self._exited:
-            lane.sink.writer_closed = True
+            queue.sink.writer_closed = True
         self._changes.announce()
+
+    async def _briefly_until(self, condition: Callable[[], object]) -> None:
+        if not await let_others_run(condition):  # first, as no load can cut that short
+            with anyio.move_on_after(_MOMENT):
+                await self._changes.until(condition)
 
     async def _copy_in(self) -> None:
         pipe, stdin = self._to_agent.sink, self._agent.stdin
@@ -180,7 +187,7 @@ class Relay:
                 await self._changes.until(lambda: len(pipe.buffer) < CAPACITY or self._exited)
                 data = await stream.receive()
                 splits = [len(data)] if getattr(stream, "at_split", False) else []
-                Frame(data, None, splits).write_to(pipe)
+                Line(data, None, splits).write_to(pipe)
                 self._changes.announce()
 
         async def watch(stream: ByteReceiveStream, scope: anyio.CancelScope) -> None:
@@ -200,9 +207,9 @@ class Relay:
         try:
             with suppress(*_CLOSED):
                 await call()
-        except (anyio.get_cancelled_exc_class(), GeneratorExit):
-            raise
         except BaseException as error:
+            if is_interruption(error):
+                raise
             self.agent_error = self.agent_error or error
 
     def _client_has_left(self) -> bool:
@@ -230,3 +237,7 @@ class Relay:
     def _fail(self, error: BaseException) -> None:
         self.plug_error = self.plug_error or error
         self._scope.cancel()
+
+
+def _all_forwarded(queue: MessageQueue) -> bool:
+    return all(request.forwarded for request in queue.requests)

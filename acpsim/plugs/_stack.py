@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 import anyio
 
 from acpsim._base.errors import AgentExited, InputError, RpcError
-from acpsim._base.runtime import Changes
+from acpsim._base.tasks import is_interruption
 from acpsim._host.commands import settled
 from acpsim._host.contract import Host
 from acpsim._host.memory import memory_host
 from acpsim._process.spawn import AgentSpawnSpec
 from acpsim._rpc.codec import encode
-from acpsim.plugs._context import AgentDraft, Place, PlugContext, Shared
-from acpsim.plugs._slot import Slot, Use
+from acpsim.plugs._context import AgentDraft, PlugContext, Surroundings
+from acpsim.plugs._plug import ChainedPlug, Use
 from acpsim.plugs._stores import PlugStateStore, memory_state_store
 from acpsim.plugs._types import (
     Message,
@@ -43,7 +43,6 @@ class Stack:
     def __init__(
         self,
         uses: Iterable[Use],
-        *,
         host: Host | None,
         store: PlugStateStore | None,
         session: SessionInfo | Fields | None,
@@ -62,37 +61,32 @@ class Stack:
         self.host = memory_host() if host is None else host
         self.store = memory_state_store() if store is None else store
         self.agent = overridden("agent", AgentSpawnSpec("agent"), agent)
-        self.slots = [Slot(used, at, self.store) for at, used in enumerate(uses, index)]
-        run = overridden("run", RunInfo(), run)
-        self.shared = Shared(run, MappingProxyType(dict(env or {})), setup or {}, self.slots)
+        self.plugs = [ChainedPlug(used, at, self.store) for at, used in enumerate(uses, index)]
+        run, env = overridden("run", RunInfo(), run), MappingProxyType(dict(env or {}))
+        self.chain = Surroundings(run, env, setup or {}, self.plugs)
         self._session = overridden("session", SessionInfo(), session)
-        self.contexts = [self._frozen(slot, self.host, self.agent) for slot in self.slots]
+        self.contexts = [self._first_context(plug) for plug in self.plugs]
         self._loaded = 0
-        self._load_began = self._load_ended = self._torn_down = False
+        self._load_began = self._torn_down = False
+        self._loading = anyio.Lock(fast_acquire=True)
         self._load_error: BaseException | None = None
-        self._changes = Changes()
 
     async def load(self) -> None:
         """Load once. Later callers wait for that, and get its error too."""
         if self._torn_down:
             raise InputError("the plugs have been torn down; make a new chain or harness")
-        if self._load_began:
-            await self._changes.until(lambda: self._load_ended)
+        async with self._loading:
             if self._load_error:
                 raise self._load_error
-            return
-        self._load_began = True
-        try:
-            await self._load()
-        except anyio.get_cancelled_exc_class():
-            self._load_error = InputError("loading was cancelled; make a new chain or harness")
-            raise
-        except BaseException as error:
-            self._load_error = error
-            raise
-        finally:
-            self._load_ended = True
-            self._changes.announce()
+            if self._load_began:
+                return
+            self._load_began = True
+            try:
+                await self._load()
+            except BaseException as error:
+                cancelled = InputError("loading was cancelled; make a new chain or harness")
+                self._load_error = cancelled if is_interruption(error) else error
+                raise
 
     async def session(
         self,
@@ -102,15 +96,15 @@ class Stack:
         session, self._session = self._session, replace(self._session, resumed=True)
 
         async def enter(outer: Contexts, host: Host, spec: AgentSpawnSpec) -> PauseInfo:
-            if len(outer) == len(self.slots):
+            if len(outer) == len(self.plugs):
                 self.contexts = outer
                 return await centre(host, spec, outer)
-            slot = self.slots[len(outer)]
-            ctx = PlugContext(slot, self.shared, Place(host, AgentDraft(spec, slot), session))
+            plug = self.plugs[len(outer)]
+            ctx = PlugContext(self.chain, host, AgentDraft(spec, plug), session)
 
             async def inward(host: Host) -> PauseInfo:
                 edited = ctx.agent._freeze()
-                await slot.save()  # the agent may run for hours, and the runner may not last
+                await plug.save()  # the agent may run for hours, and the runner may not last
                 return await enter([*outer, ctx], host, edited)
 
             return await _around(ctx, "on_session", PauseInfo, inward)
@@ -136,11 +130,11 @@ class Stack:
                 if depth == self._loaded:
                     return await centre(host)
                 last = self.contexts[depth]
-                ctx = PlugContext(last._slot, self.shared, replace(last._place, host=host))
+                ctx = PlugContext(self.chain, host, last.agent, last.session)
                 return await _around(ctx, "on_teardown", TeardownInfo, inward)
-            except (anyio.get_cancelled_exc_class(), GeneratorExit):
-                raise
             except BaseException as error:  # pytest.fail raises one
+                if is_interruption(error):
+                    raise
                 errors.append(error)
             if depth < self._loaded and not entered:
                 await inward(host)
@@ -149,25 +143,25 @@ class Stack:
         return await enter(0, self.host), errors
 
     async def _load(self) -> None:
-        ids = [slot.id for slot in self.slots]
-        for slot in self.slots:
-            if slot.id and ids.count(slot.id) > 1:
-                raise slot.breach("id", "two plugs have this id; give each its own")
-            await slot.prepare()
+        ids = [plug.id for plug in self.plugs]
+        for plug in self.plugs:
+            if plug.id and ids.count(plug.id) > 1:
+                raise plug.breach("id", "two plugs have this id; give each its own")
+            await plug.prepare()
         for ctx in self.contexts:
             await _call(ctx, "on_load")
             self._loaded += 1
-            await ctx._slot.save()
+            await ctx._plug.save()
 
-    def _frozen(self, slot: Slot, host: Host, spec: AgentSpawnSpec) -> PlugContext:
-        draft = AgentDraft(spec, slot)
+    def _first_context(self, plug: ChainedPlug) -> PlugContext:
+        draft = AgentDraft(self.agent, plug)
         draft._freeze()
-        return PlugContext(slot, self.shared, Place(host, draft, self._session))
+        return PlugContext(self.chain, self.host, draft, self._session)
 
 
 async def route(contexts: Contexts, message: Message, deliver: Deliver) -> Any:
     """Pass a message through `on_message`: inward to the agent, outward to the client."""
-    listening = [ctx for ctx in contexts if getattr(ctx._slot.plug, "on_message", None)]
+    listening = [ctx for ctx in contexts if getattr(ctx._plug.plug, "on_message", None)]
 
     async def onward(position: int, message: Message) -> Any:
         position += 1 if message.direction == "to_agent" else -1
@@ -177,9 +171,9 @@ async def route(contexts: Contexts, message: Message, deliver: Deliver) -> Any:
 
         async def next(sent: Message = message) -> Any:
             if not running:
-                raise ctx._slot.breach("next", "next() was called after on_message had returned")
+                raise ctx._plug.breach("next", "next() was called after on_message had returned")
             if not isinstance(sent, Message):
-                raise ctx._slot.breach("next", f"on_message's next() takes a Message: {sent!r}")
+                raise ctx._plug.breach("next", f"on_message's next() takes a Message: {sent!r}")
             _check_json(ctx, sent.params, f"the params of {sent.method}")
             if sent.notification is not (kind := is_notification(sent, message)):
                 sent = replace(sent, notification=kind)
@@ -188,12 +182,12 @@ async def route(contexts: Contexts, message: Message, deliver: Deliver) -> Any:
         try:
             result = await _call(ctx, "on_message", message, next)
         except RpcError:  # a refusal is an answer, and no failure of the plug
-            await ctx._slot.save()
+            await ctx._plug.save()
             raise
         finally:
             running = False
         _check_json(ctx, result, f"its result for {message.method}")
-        await ctx._slot.save()
+        await ctx._plug.save()
         return result
 
     return await onward(-1 if message.direction == "to_agent" else len(listening), message)
@@ -203,8 +197,8 @@ async def _around(
     ctx: PlugContext, handler: str, kind: type[T], inward: Callable[[Host], Awaitable[T]]
 ) -> T:
     """Run a handler that must call `next()` once. If it returns None, `next()`'s result stands."""
-    slot = ctx._slot
-    if getattr(slot.plug, handler, None) is None:
+    plug = ctx._plug
+    if getattr(plug.plug, handler, None) is None:
         return await inward(ctx.host)
     called = False
     breach: PlugError | None = None
@@ -213,10 +207,10 @@ async def _around(
     async def next(host: Host | None = None) -> T:
         nonlocal called, breach, inner_result
         if called:
-            breach = slot.breach("next", f"{handler} called next() twice; call it exactly once")
+            breach = plug.breach("next", f"{handler} called next() twice; call it exactly once")
             raise breach
         if host is not None and not _is_host(host):
-            raise slot.breach("next", f"next(host=…) takes a Host, not {host!r}")
+            raise plug.breach("next", f"next(host=…) takes a Host, not {host!r}")
         called = True
         inner_result = await inward(ctx.host if host is None else host)
         return inner_result
@@ -228,21 +222,21 @@ async def _around(
     if breach:  # the handler caught it
         raise breach
     if not was_called:
-        raise slot.breach("next", f"{handler} never called next(); await it exactly once")
+        raise plug.breach("next", f"{handler} never called next(); await it exactly once")
     if result is not None and not isinstance(result, kind):
-        raise slot.breach("result", f"{handler} returned {result!r}; return a {kind.__name__}")
-    await slot.save()
+        raise plug.breach("result", f"{handler} returned {result!r}; return a {kind.__name__}")
+    await plug.save()
     return inner_result if result is None else result
 
 
 async def _call(ctx: PlugContext, handler: str, *args: Any) -> Any:
-    function = getattr(ctx._slot.plug, handler, None)
+    function = getattr(ctx._plug.plug, handler, None)
     try:
         return await settled(function(ctx, *args)) if function else None
     except (PlugError, RpcError, AgentExited):
         raise
     except Exception as error:
-        error.add_note(f"in {handler} of plug {ctx._slot.name!r}")
+        error.add_note(f"in {handler} of plug {ctx._plug.name!r}")
         raise
 
 
@@ -250,7 +244,7 @@ def _check_json(ctx: PlugContext, value: Any, subject: str) -> None:
     try:
         encode(value)
     except (TypeError, RecursionError) as error:
-        raise ctx._slot.breach("json", f"{subject} cannot be sent as JSON: {error}") from None
+        raise ctx._plug.breach("json", f"{subject} cannot be sent as JSON: {error}") from None
 
 
 def _is_host(host: object) -> bool:

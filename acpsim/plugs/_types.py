@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 from acpsim._base.errors import InputError, suggestion
-from acpsim._protocol.v1.methods import METHODS
+from acpsim._protocol.versions import dialect_for
 
 T = TypeVar("T")
 
@@ -96,7 +96,7 @@ def is_notification(message: Message, origin: Message | None = None) -> bool:
     """The kind of a message that a plug sends while it handles `origin`."""
     if origin and message.method == origin.method:
         return bool(origin.notification)
-    known = METHODS.get(message.method)
+    known = dialect_for().methods.get(message.method)
     return known.notification if known else bool(message.notification)
 
 

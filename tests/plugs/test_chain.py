@@ -168,6 +168,55 @@ async def test_order_is_kept_when_handlers_take_their_time():
 
 
 @on_a_virtual_clock
+@pytest.mark.parametrize("seconds", [0.01, 0.9, 1.2, 30])
+async def test_order_does_not_depend_on_how_long_a_handler_takes(seconds):
+    async def slow_with_the_first(ctx, message, next):
+        await anyio.sleep(seconds / 2 if message.method == "_first" else 0)
+        result = await next(message)
+        await anyio.sleep(seconds / 2 if message.method == "_first" else 0)
+        return result
+
+    agent = fake_agent(methods={"_first": lambda: 1, "_second": lambda: 2})
+    async with chained(agent, slow_with_the_first) as wire:
+        await wire.write(
+            line(id=8, method="_first") + line(method="_note") + line(id=9, method="_second")
+        )
+        assert [answer["id"] for answer in await wire.until(9)] == [8, 9]
+    assert [message["method"] for message in agent.received[2:]] == ["_first", "_note", "_second"]
+
+
+@on_a_virtual_clock
+async def test_a_handler_may_await_an_answer_that_needs_a_later_request():
+    async def confirming(ctx, message, next):
+        if message.method == "_first":
+            return await next(Message("_confirm", {}, "to_client"))
+        return await next(message)
+
+    async with chained(fake_agent(methods={"_second": lambda: 2}), confirming) as wire:
+        began = anyio.current_time()
+        await wire.send(id=8, method="_first")
+        question = await wire.read()
+        assert await wire.result("_second", {}) == 2
+        await wire.send(id=question["id"], result="yes")
+        assert (await wire.until(8))[-1]["result"] == "yes"
+        assert anyio.current_time() - began < 0.01
+
+
+@on_a_virtual_clock
+async def test_a_cancel_is_found_behind_more_than_a_pipe_holds():
+    async def stall(ctx, message, next):
+        await (anyio.sleep_forever() if message.method == "_slow" else anyio.sleep(0))
+        return await next(message)
+
+    async with chained(fake_agent(), stall) as wire:
+        hanging = await wire.begin("hang")
+        await wire.start("_slow", {})
+        await wire.write(line(method="_note", params=["x" * 50_000]) * 10)
+        await wire.cancel()
+        assert (await wire.until(hanging))[-1]["result"] == {"stopReason": "cancelled"}
+
+
+@on_a_virtual_clock
 async def test_a_slow_request_blocks_neither_a_cancel_nor_an_answer():
     async def stall(ctx, message, next):
         await (anyio.sleep_forever() if message.method == "_slow" else anyio.sleep(0))

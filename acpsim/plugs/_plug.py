@@ -56,14 +56,11 @@ def use(plug: object, *, id: str | None = None, inputs: Any = None) -> Use:
     return used
 
 
-class Slot:
+class ChainedPlug:
     """What all of a plug's contexts share."""
 
     def __init__(self, used: Use, index: int, store: PlugStateStore) -> None:
-        self.plug = used.plug
-        self.id = used.id
-        self.name = used.name
-        self.index = index
+        self.plug, self.id, self.name, self.index = used.plug, used.id, used.name, index
         self.state_type: Any = getattr(self.plug, "state", None)
         self.inputs = used.inputs
         self.state: Any = None
