@@ -9,27 +9,26 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
-from acpsim._base.errors import AcpsimError, InputError, RpcError, shorten, suggestion
+from acpsim._base.errors import AcpsimError, InputError, shorten, suggestion
 from acpsim._base.names import camel_case
 from acpsim._base.runtime import current_loop
 from acpsim._base.tasks import Tasks
 from acpsim._client.choices import Elicit, Permissions, check_choices
 from acpsim._client.connection import Connection
-from acpsim._client.requests import Requests
 from acpsim._client.responder import Responder, withdraw
 from acpsim._client.session import ClientSession
+from acpsim._client.transport import Transport
+from acpsim._client.v1 import calls as v1
+from acpsim._client.version import Version
 from acpsim._host.contract import Host
 from acpsim._process.spawn import HostProcess, StrPath
-from acpsim._protocol.v1.capabilities import agent_lacks
-from acpsim._protocol.v1.methods import accept_params, accept_result, session_of
+from acpsim._protocol.events import Handshake, Opening, Subagent, Update
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
 from acpsim._transcript.transcript import Transcript
 
 if TYPE_CHECKING:
     from acpsim._judge.rules import Violation
-
-PROTOCOL_VERSION = 1
 
 
 class FakeClient:
@@ -68,28 +67,29 @@ class FakeClient:
         check_choices(permissions, elicit)
         self.process = process
         self.transcript = Transcript("client")
-        self.capabilities = _merged(_default_capabilities(host, elicit), capabilities or {})
+        self._version: Version = v1
+        eliciting: Json = {} if elicit is None else {"elicitation": {"form": {}, "url": {}}}
+        defaults = self._version.capabilities(host is not None) | eliciting
+        self.capabilities = _merged(defaults, capabilities or {})
         self.initialize_result: Json = {}
         self._host, self._permissions, self._elicit = host, permissions, elicit
         self._auth, self._methods, self._grace = auth, dict(methods or {}), grace
         self._sessions: dict[str, ClientSession] = {}
-        self._opened: Requests | None = None
+        self._opened: Connection | None = None
 
     async def __aenter__(self) -> Self:
         if self._opened:
             raise AcpsimError("a fake client opens once; make a new one for a new process")
-        tasks = Tasks()
-        self._responder = Responder(
-            tasks,
-            self.capabilities,
-            self._host,
-            self._permissions,
-            self._elicit,
-            self._methods,
-            self._cwd_of,
+        tasks, log = Tasks(), self.transcript._log(1, current_loop().now)
+        self._opened = Connection(Transport(self.process, tasks, log, self._grace))
+        self._opened.transport.peer.on_call = self._take
+        served = (
+            self._version.serve(self._host, tasks, self._cwd_of) if self._host is not None else {}
         )
-        log = self.transcript._log(1, current_loop().now)
-        self._opened = Requests(Connection(self.process, tasks, log, self._take, self._grace))
+        choices = self._permissions, self._elicit, self._methods
+        self._responder = Responder(
+            tasks, self._opened.traffic.dialect, self.capabilities, *choices, served
+        )
         try:
             await self._initialize()
             await self._authenticate()
@@ -99,18 +99,18 @@ class FakeClient:
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
-        connection = self._requests.connection
+        transport = self._connection.transport
         # asyncio's own cancellation strikes only once, and so would not cut the closing short.
         is_cancelled = isinstance(error, anyio.get_cancelled_exc_class() | KeyboardInterrupt)
         try:
-            await connection.close(at_once=is_cancelled)
+            await transport.close(at_once=is_cancelled)
         finally:
-            connection.tasks.raise_error()
+            transport.tasks.raise_error()
 
     @property
     def stderr(self) -> str:
         """What has been read of the agent's stderr."""
-        return "".join(self._opened.connection.stderr) if self._opened else ""
+        return "".join(self._opened.transport.stderr) if self._opened else ""
 
     @property
     def agent_violations(self) -> list[Violation]:
@@ -119,102 +119,85 @@ class FakeClient:
 
     async def new_session(self, cwd: StrPath, **params: Any) -> ClientSession:
         """Open a session. `params` are further fields, such as `mcp_servers`."""
-        request = _opening(cwd, params)
-        result = await self._call("session/new", request)
+        params = _opening(cwd, params)
+        result = await self._call(*self._version.open_session("new", params))
         session = self._session(result["sessionId"])
-        session.cwd, session.result = request["cwd"], result
+        session.cwd, session.result = params["cwd"], result
         return session
 
     async def load_session(self, session_id: str, cwd: StrPath, **params: Any) -> ClientSession:
         """Load a session. Its `updates` then begin with the history that the agent replayed."""
-        return await self._reopen("session/load", session_id, _opening(cwd, params))
+        return await self._reopen("load", session_id, _opening(cwd, params))
 
     async def resume_session(self, session_id: str, cwd: StrPath, **params: Any) -> ClientSession:
         """Go on with a session, with no replay."""
-        return await self._reopen("session/resume", session_id, _opening(cwd, params))
+        return await self._reopen("resume", session_id, _opening(cwd, params))
 
     async def request(self, method: str, params: Any = None) -> Any:
         """Send any request, legal or not, and give its result as it came, or raise RpcError.
 
         Cancelling the call sends `$/cancel_request`, or `session/cancel` for a prompt.
         """
-        return await self._requests.ask(method, params)
+        answer, _ = await self._connection.ask(method, params)
+        return answer.result
 
     async def notify(self, method: str, params: Any = None) -> None:
         """Send any notification, legal or not."""
-        await self._requests.tell(method, params)
+        await self._connection.tell(method, params)
 
     @property
-    def _requests(self) -> Requests:
+    def _connection(self) -> Connection:
         if self._opened is None:
             raise AcpsimError("the client is not open; write `async with fake_client(…) as client`")
         return self._opened
 
     async def _initialize(self) -> None:
-        params = {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": self.capabilities}
-        result = await self.request("initialize", params)
-        version = result.get("protocolVersion") if isinstance(result, dict) else None
-        if type(version) is int and version != PROTOCOL_VERSION:
+        method, params = self._version.handshake(self.capabilities)
+        answer, _ = await self._connection.ask(method, params)
+        if isinstance(answer.meaning, Handshake) and answer.meaning.version not in (None, 1):
             raise AcpsimError(
-                f"the agent speaks protocol version {version}, "
-                f"and fake_client only version {PROTOCOL_VERSION}"
+                f"the agent speaks protocol version {answer.meaning.version}, "
+                "and fake_client only version 1"
             )
-        self.initialize_result = _accepted("initialize", result)
+        self.initialize_result = self._connection.accept(method, answer.result)
 
     async def _authenticate(self) -> None:
-        methods = self.initialize_result.get("authMethods") or ()
-        # A terminal method is a program for the user to run, and must never be named here.
-        usable = [method["id"] for method in methods if method.get("type") != "terminal"]
+        usable = self._version.logins(self.initialize_result)
         if isinstance(self._auth, str):
             if self._auth not in usable:
                 hint = suggestion(self._auth, usable) or "; it offers none, so leave `auth` out"
                 raise InputError(f"auth={self._auth!r}: the agent offers no such method{hint}")
-            await self._call("authenticate", {"methodId": self._auth})
+            await self._call(*self._version.login(self._auth))
         elif self._auth and usable:
-            await self._call("authenticate", {"methodId": usable[0]})
+            await self._call(*self._version.login(usable[0]))
 
-    async def _reopen(self, method: str, session_id: str, params: Json) -> ClientSession:
-        params = {"sessionId": session_id, **params}
-        self._check(method, params)
+    async def _reopen(self, how: Opening, session_id: str, params: Json) -> ClientSession:
+        request = self._version.open_session(how, {"sessionId": session_id, **params})
+        self._connection.check(*request)
         session = self._session(session_id)
         earlier = len(session.updates)
-        session.result = _accepted(method, await self.request(method, params))
-        session.cwd = params["cwd"]
-        if method == "session/load":
+        session.result, session.cwd = await self._call(*request), params["cwd"]
+        if how == "load":
             session.updates = session.updates[earlier:]
         return session
 
     async def _call(self, method: str, params: Json) -> Json:
-        self._check(method, params)
-        return _accepted(method, await self.request(method, params))
-
-    def _check(self, method: str, params: Json) -> None:
-        """Refuse to break a rule, unless it is by `request`."""
-        advice = f"to send it all the same, use client.request({method!r}, …)"
-        try:
-            accepted = accept_params(method, params)
-        except RpcError as error:
-            raise InputError(f"{method}: {error.message}; {advice}") from None
-        offered = self.initialize_result.get("agentCapabilities") or {}
-        if lacking := agent_lacks(offered, method, accepted):
-            raise InputError(f"{method}: the agent does not advertise {lacking}; {advice}")
+        self._connection.check(method, params)
+        return self._connection.accept(method, await self.request(method, params))
 
     def _take(self, call: Call) -> None:
-        if call.method == "session/update" and not call.is_request:
-            session_id = session_of(call.params)
-            if session_id is not None and type(call.params.get("update")) is dict:
-                self._add_update(self._session(session_id), call.params["update"])
-        elif self._requests.crosses_cancel(call) and withdraw(call):
-            return
-        self._responder.take(call)
-
-    def _add_update(self, session: ClientSession, update: Json) -> None:
-        session.updates.append(update)
-        if update.get("sessionUpdate") == "subagent_update" and (child_id := session_of(update)):
-            self._requests.parents.setdefault(child_id, session.id)
-            child = self._session(child_id)  # its terminals need a folder
-            cwd = update.get("cwd", child.cwd)
-            child.cwd = cwd if cwd and isinstance(cwd, str) else session.cwd
+        meaning = self._connection.hear(call)
+        if isinstance(meaning, Update) and meaning.session is not None and not call.is_request:
+            session = self._session(meaning.session)
+            session.updates.append(meaning.fields)
+            if isinstance(meaning, Subagent):
+                self._connection.parents.setdefault(meaning.child, session.id)
+                child = self._session(meaning.child)  # its terminals need a folder
+                child.cwd = meaning.cwd or child.cwd or session.cwd
+        elif call.is_request and self._connection.crosses_cancel(call):
+            withdraw(call, meaning)
+        if call.open or not call.is_request:
+            self._responder.take(call, meaning)
 
     def _session(self, session_id: str) -> ClientSession:
         """Made at first mention, as an update may come before the result that names its session."""
@@ -251,18 +234,6 @@ def _check_options(
         check_methods(methods)
 
 
-def _default_capabilities(host: Host | None, elicit: Elicit | None) -> Json:
-    served = host is not None
-    return {
-        "fs": {"readTextFile": served, "writeTextFile": served},
-        "terminal": served,
-        "plan": {},
-        "subagents": {},
-        "session": {"notices": {}, "compaction": {}, "configOptions": {"boolean": {}}},
-        **({} if elicit is None else {"elicitation": {"form": {}, "url": {}}}),
-    }
-
-
 def _merged(base: Json, changes: Mapping[str, Any]) -> Json:
     merged = dict(base)
     for key, value in changes.items():
@@ -276,7 +247,7 @@ def _merged(base: Json, changes: Mapping[str, Any]) -> Json:
 
 
 def _opening(cwd: StrPath, params: Json) -> Json:
-    """The params that the three ways to open a session share."""
+    """The params that the ways to open a session share."""
     fields = {"mcpServers": [], **{camel_case(key): value for key, value in params.items()}}
     if isinstance(fields.get("additionalDirectories"), list | tuple):
         fields["additionalDirectories"] = list(map(_folder, fields["additionalDirectories"]))
@@ -288,10 +259,3 @@ def _folder(path: StrPath) -> str:
     if not text.startswith("/") and not PureWindowsPath(text).is_absolute():
         raise InputError(f"a session's folder is an absolute path, not {path!r}")
     return text
-
-
-def _accepted(method: str, result: Any) -> Json:
-    try:
-        return accept_result(method, result)
-    except RpcError as error:
-        raise AcpsimError(f"the agent's answer to {method} is wrong: {error.message}") from None

@@ -1,238 +1,155 @@
-"""JSON-RPC over an agent's process: its three pipes, its end, and the record of it all."""
+"""The client's own calls, the turns that they begin, and what cancelling one brings with it."""
 
-import codecs
 from collections.abc import Callable
-from contextlib import suppress
-from copy import copy
+from functools import partial
+from typing import Any
 
 import anyio
-from anyio.abc import ByteReceiveStream
 
-from acpsim._base.errors import PARSE_ERROR, AcpsimError, AgentExited, RpcError, shorten
-from acpsim._base.runtime import Changes, current_loop
-from acpsim._base.tasks import Tasks
-from acpsim._process.spawn import HostProcess
-from acpsim._rpc.framing import LineSplitter, Overlong
-from acpsim._rpc.messages import NoMessage, error_from_json, parse, salvage
-from acpsim._rpc.peer import Call, Peer
-from acpsim._traffic.events import ProcessLog
-
-# A real process's exit and the ends of its pipes arrive a moment apart, in any order.
-LINGER = 0.5
-
-_PIPE_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
+from acpsim._base.errors import AcpsimError, InputError, RpcError
+from acpsim._client.responder import withdraw
+from acpsim._client.transport import Transport
+from acpsim._protocol.events import Cancel, CloseSession, Handshake, Meaning, Prompt, session_of
+from acpsim._rpc.messages import Json, error_from_json, error_to_json
+from acpsim._rpc.peer import Call
+from acpsim._traffic import exchanges
+from acpsim._traffic.exchanges import Answer, Turn
 
 
 class Connection:
-    """Keeps the pipes moving. Once no answer can come any more, `ended` says why."""
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.traffic = exchanges.Connection()
+        self.parents: dict[str, str] = {}  # of the subagents' sessions
+        self._offered: Json = {}
+        self._cancelled: dict[Turn, bool] = {}  # whether it is overdue
 
-    def __init__(
-        self,
-        process: HostProcess,
-        tasks: Tasks,
-        log: ProcessLog,
-        on_call: Callable[[Call], None],
-        grace: float,
+    def check(self, method: str, params: Json) -> None:
+        """Refuse to break a rule."""
+        advice = f"to send it all the same, use client.request({method!r}, …)"
+        try:
+            accepted = self.traffic.dialect.accept_params(method, params)
+        except RpcError as error:
+            raise InputError(f"{method}: {error.message}; {advice}") from None
+        if lacking := self.traffic.dialect.agent_lacks(self._offered, method, accepted):
+            raise InputError(f"{method}: the agent does not advertise {lacking}; {advice}")
+
+    def accept(self, method: str, result: Any) -> Json:
+        try:
+            return self.traffic.dialect.accept_result(method, result)
+        except RpcError as error:
+            raise AcpsimError(f"the agent's answer to {method} is wrong: {error.message}") from None
+
+    async def ask(self, method: str, params: Any) -> tuple[Answer, Turn | None]:
+        """Send a request. Gives its answer, and the turn that it began, if it is a prompt.
+
+        If the caller stops waiting, the request is cancelled.
+        """
+
+        def settle(result: Any, error: RpcError | None) -> None:
+            body = {"error": error_to_json(error)} if error else {"result": result}
+            self.traffic.take("agent", {"id": request_id, **body})
+
+        self.transport.check_open()
+        peer = self.transport.peer
+        request_id = _send(method, partial(peer.request, method, params, settle))
+        exchange = self.traffic.take(
+            "client", {"id": request_id, "method": method, "params": params}
+        )
+        assert exchange
+        meaning = exchange.meaning
+        turn = (
+            exchange.turn if isinstance(meaning, Prompt) and meaning.session is not None else None
+        )
+        if isinstance(meaning, CloseSession):
+            self._cancel_turns(meaning.session)
+        try:
+            await self._until(lambda: exchange.answer, turn)
+        finally:
+            if turn is None:
+                peer.cancel_request(request_id)
+        assert exchange.answer
+        if exchange.answer.error:
+            raise error_from_json(exchange.answer.error)
+        if isinstance(exchange.answer.meaning, Handshake):
+            self._offered = exchange.answer.meaning.capabilities
+        return exchange.answer, turn
+
+    async def tell(self, method: str, params: Any) -> None:
+        """Send a notification."""
+        self.transport.check_open()
+        self._notify(method, params)
+        with anyio.move_on_after(self.transport.grace):  # it stays queued for a slow reader
+            await self.transport.flush()
+
+    async def until_ended(self, turn: Turn, *, own: bool = True) -> None:
+        if turn.ended is None:
+            await self._until(lambda: turn.ended is not None, turn, own)
+
+    def hear(self, call: Call) -> Meaning | None:
+        """What a call from the agent means. An update is added to its turn."""
+        if call.is_request:
+            return self.traffic.dialect.read_call(call.method, call.params)
+        exchange = self.traffic.take("agent", {"method": call.method, "params": call.params})
+        return exchange.meaning if exchange else None
+
+    def crosses_cancel(self, call: Call) -> bool:
+        """Whether `call` belongs to a turn that has been cancelled, and has not ended yet."""
+        return any(t.ended is None and t.session in self._owners(call) for t in self._cancelled)
+
+    def _owners(self, call: Call) -> set[str]:
+        """The session of `call` and, if that is a subagent's, all those above it."""
+        owners: set[str] = set()
+        session_id = session_of(call.params)
+        while session_id is not None and session_id not in owners:  # an agent may announce a ring
+            owners.add(session_id)
+            session_id = self.parents.get(session_id)
+        return owners
+
+    async def _until(
+        self, condition: Callable[[], object], turn: Turn | None, own: bool = True
     ) -> None:
-        assert process.stdin is not None and process.stdout is not None
-        self.peer = Peer(self._queue, on_call)
-        self.tasks = tasks
-        self.grace = grace
-        self.ended: AcpsimError | None = None
-        self.stderr: list[str] = []
-        self._process = process
-        self._stdin, self._stdout = process.stdin, process.stdout
-        self._log = log
-        self._outbox: list[bytes] = []
-        self._work_for_writer = Changes()
-        self._closing = self._exited = self._exit_logged = False
-        self._open = {"stdout", "stderr"}
-        log.add("client", "spawn", {})
-        for work in (self._write, self._read, self._drain, self._await_exit, self._await_end):
-            tasks.start(work)
-
-    def check_open(self) -> None:
-        self.tasks.raise_error()
-        if self._closing:
-            raise AcpsimError("the client is closed; use it inside its `async with` block")
-        if self.ended:
-            raise copy(self.ended)
-
-    async def until(self, condition: Callable[[], object]) -> None:
-        """Wait for something that the agent does. Raises if it can no longer do it."""
-        await self.tasks.until(lambda: self.ended or condition())
-        if self.ended and not condition():
-            raise copy(self.ended)
-
-    async def flush(self) -> None:
-        """Wait until all that was sent is in the agent's stdin."""
-        await self.until(lambda: not self._outbox)
-
-    async def close(self, *, at_once: bool) -> None:
-        """End the process: by EOF, then SIGTERM, then SIGKILL. If cancelled, by SIGKILL at once."""
-        self._closing = True
-        self._work_for_writer.announce()
-        try:
-            if not at_once and not await self.within(self.grace, self._is_dead):
-                self._signal(self._process.terminate)
-                await self.within(self.grace, self._is_dead)
-        finally:
-            self._signal(self._process.kill)
-            with anyio.CancelScope(shield=True):
-                await self.within(self.grace + LINGER, lambda: self._exited)
-                await self.within(LINGER, self._is_over)
-                self._end(self._exit_error())
-                await self.tasks.stop()
-                await self._release()
-                self._log_exit()
-
-    def _queue(self, line: bytes) -> None:
-        if not self._closing and not self.ended:
-            self._log.add("client", "line", line)
-            self._outbox.append(line)
-            self._work_for_writer.announce()
-
-    async def _write(self) -> None:
-        try:
-            while self._outbox or not self._closing:
-                await self._work_for_writer.until(lambda: self._outbox or self._closing)
-                if lines := self._outbox[:]:
-                    await self._stdin.send(b"\n".join(lines) + b"\n")
-                    del self._outbox[: len(lines)]
-                    self.tasks.changes.announce()
-                    await self._confirm_write()
-            if not self._is_dead():
-                self._log.add("client", "eof")
-            await self._stdin.aclose()
-        except _PIPE_GONE:
-            if not await self.within(self.grace + LINGER, lambda: self.ended):
-                self._end(AcpsimError("the agent closed its stdin, and so missed a message"))
-
-    async def _confirm_write(self) -> None:
-        """asyncio drops a write to a pipe that has only just broken, and fails the next one."""
-        if type(self._stdin).__module__ == "anyio._backends._asyncio":
-            await current_loop().checkpoint()
-            await self._stdin.send(b"")
-
-    async def _read(self) -> None:
-        splitter = LineSplitter()
-        try:
-            while data := await _next_bytes(self._stdout):
-                for line in splitter.feed(data):
-                    self._log.add("agent", "line", line)
-                    self._receive(line)
-                self.tasks.changes.announce()
-        finally:
-            for line in splitter.finish():
-                self._receive_last(line)
-            self._open.discard("stdout")
-
-    def _receive_last(self, line: bytes) -> None:
-        try:
-            message = parse(line)
-        except NoMessage:
-            self._log.add("agent", "cut", line)
-        else:
-            self._log.add("agent", "line", line)
-            self.peer.dispatch(message)
-
-    def _receive(self, line: bytes) -> None:
-        try:
-            message = parse(line)
-        except NoMessage as flaw:
-            self._receive_noise(line, flaw)
+        """Wait within a turn. A caller that stops waiting cancels its `own` turn."""
+        if turn is None:
+            await self.transport.until(condition)
             return
-        if "error" in message and "method" not in message and message["id"] is None:
-            # The agent could not read one of our lines, and cannot say which.
-            self._fail_requests(error_from_json(message["error"]))
+        try:
+            await self.transport.until(lambda: condition() or self._cancelled.get(turn))
+        except BaseException:
+            if own and turn.ended is None and turn not in self._cancelled:
+                self._notify(*self.traffic.dialect.write(Cancel(turn.session)))
+            raise
+        if not condition():
+            cancel, _ = self.traffic.dialect.write(Cancel(turn.session))
+            raise AcpsimError(
+                f"the agent left a prompt of session {turn.session!r} unanswered for "
+                f"{self.transport.grace:g} s after {cancel}; if it is only slow, "
+                "give fake_client a longer `grace`"
+            )
+
+    def _notify(self, method: str, params: Any) -> None:
+        _send(method, partial(self.transport.peer.notify, method, params))
+        if isinstance(meaning := self.traffic.dialect.read_call(method, params), Cancel):
+            self._cancel_turns(meaning.session)
+
+    def _cancel_turns(self, session_id: str | None) -> None:
+        for call in list(self.transport.peer.incoming.values()):
+            if session_id in self._owners(call):
+                withdraw(call, self.hear(call))
+        for turn in self.traffic.turns.get(session_id, ()):
+            if turn not in self._cancelled and not self.transport.ended:
+                self._cancelled[turn] = False
+                self.transport.tasks.start(partial(self._time, turn))
+
+    async def _time(self, turn: Turn) -> None:
+        if await self.transport.tasks.within(self.transport.grace, lambda: turn.ended is not None):
+            del self._cancelled[turn]
         else:
-            self.peer.dispatch(message)
-
-    def _receive_noise(self, line: bytes, flaw: NoMessage) -> None:
-        """Plain noise gets no answer: an agent that logs what it reads would never stop."""
-        if type(flaw.value) is dict:
-            if "jsonrpc" in flaw.value:
-                self.peer.refuse(flaw)
-        elif message := salvage(line):
-            self.peer.dispatch(message)
-        elif type(line) is Overlong or b'"jsonrpc"' in line:
-            # A mangled message, which may be the very answer that somebody waits for.
-            shown = shorten(repr(line[:200]), 200)
-            self._fail_requests(RpcError(PARSE_ERROR, f"the agent wrote {shown}: {flaw.message}"))
-
-    def _fail_requests(self, error: RpcError) -> None:
-        while self.peer.outgoing:
-            self.peer.outgoing.popitem()[1](None, copy(error))
-
-    async def _drain(self) -> None:
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        try:
-            while data := await _next_bytes(self._process.stderr):
-                self._add_stderr(decoder.decode(data))
-        finally:
-            self._add_stderr(decoder.decode(b"", final=True))
-            self._open.discard("stderr")
-
-    def _add_stderr(self, text: str) -> None:
-        if text:
-            self.stderr.append(text)
-            self._log.add("agent", "stderr", text)
-
-    async def _await_exit(self) -> None:
-        try:
-            await self._process.wait()
-        finally:
-            self._exited = True
-
-    async def _await_end(self) -> None:
-        await self.tasks.changes.until(lambda: self._exited or "stdout" not in self._open)
-        await self.within(LINGER, self._is_over)
-        if not self._is_dead():
-            self._log.add("agent", "eof")
-        self._end(self._exit_error())
-        await self.tasks.changes.until(lambda: self._exited)
-        self._log_exit()
-
-    def _is_dead(self) -> bool:
-        return self._exited or self._process.returncode is not None
-
-    def _is_over(self) -> bool:
-        return self._exited and not self._open
-
-    def _exit_error(self) -> AgentExited:
-        return AgentExited(self._process.returncode, "".join(self.stderr))
-
-    def _end(self, reason: AcpsimError) -> None:
-        self.ended = self.ended or reason
-        for call in list(self.peer.incoming.values()):
-            if call.on_cancel:
-                call.on_cancel()
-        self.tasks.changes.announce()
-
-    def _log_exit(self) -> None:
-        if not self._exit_logged and self._process.returncode is not None:
-            self._exit_logged = True
-            self._log.add("agent", "exit", self._process.returncode)
-
-    def _signal(self, send: Callable[[], None]) -> None:
-        if not self._is_dead():
-            with suppress(ProcessLookupError):
-                send()
-
-    async def _release(self) -> None:
-        self.tasks.start(self._process.aclose)
-        await self.within(self.grace + LINGER, self.tasks.idle)
-        await self.tasks.stop()
-
-    async def within(self, seconds: float, condition: Callable[[], object]) -> bool:
-        with anyio.move_on_after(seconds):
-            await self.tasks.changes.until(condition)
-        return bool(condition())
+            self._cancelled[turn] = True
 
 
-async def _next_bytes(stream: ByteReceiveStream | None) -> bytes:
-    """The next bytes, or none at the end."""
+def _send(method: str, send: Callable[[], Any]) -> Any:
     try:
-        return await stream.receive() if stream else b""
-    except (anyio.EndOfStream, *_PIPE_GONE):
-        return b""
+        return send()
+    except TypeError as error:
+        raise InputError(f"the params of {method} are no JSON: {error}") from None

@@ -2,10 +2,9 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
-
-import anyio
 
 from acpsim._base.errors import (
     INTERNAL_ERROR,
@@ -14,119 +13,95 @@ from acpsim._base.errors import (
     REQUEST_CANCELLED,
     RpcError,
 )
-from acpsim._base.tasks import Tasks
-from acpsim._client import choices, files
-from acpsim._client.terminals import Terminals
-from acpsim._host.contract import Host
-from acpsim._protocol.v1.capabilities import client_lacks
-from acpsim._protocol.v1.methods import METHODS, accept_params
+from acpsim._base.tasks import Tasks, is_interruption
+from acpsim._client import choices
+from acpsim._client.version import Handlers
+from acpsim._protocol.dialect import Dialect
+from acpsim._protocol.events import AskPermission, Meaning, Question
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
 
-_PERMISSION, _ELICITATION = "session/request_permission", "elicitation/create"
-_ANSWERS_ON_CANCEL: dict[str, Json] = {
-    _PERMISSION: choices.PERMISSION_CANCELLED,
-    _ELICITATION: choices.ELICITATION_CANCELLED,
-}
 
-
+@dataclass
 class Responder:
     """What can be answered at once is, in order; whatever must wait gets a task of its own."""
 
-    def __init__(
-        self,
-        tasks: Tasks,
-        capabilities: Json,
-        host: Host | None,
-        permissions: choices.Permissions,
-        elicit: choices.Elicit | None,
-        methods: Mapping[str, Callable[..., Any]],
-        cwd_of: Callable[[str], str | None],
-    ) -> None:
-        self._tasks = tasks
-        self._capabilities = capabilities
-        self._methods = methods
-        self._handlers: dict[str, Callable[[Json], Any]] = {
-            _PERMISSION: partial(_decide, permissions, choices.permission_result)
-        }
-        if elicit is not None:
-            self._handlers[_ELICITATION] = partial(_decide, elicit, choices.elicitation_result)
-        if host is not None:
-            terminals = Terminals(host, tasks, cwd_of)
-            self._handlers |= {
-                "fs/read_text_file": partial(files.read_text_file, host),
-                "fs/write_text_file": partial(files.write_text_file, host),
-                "terminal/create": terminals.create,
-                "terminal/output": terminals.output,
-                "terminal/wait_for_exit": terminals.wait_for_exit,
-                "terminal/kill": terminals.kill,
-                "terminal/release": terminals.release,
-            }
+    tasks: Tasks
+    dialect: Dialect
+    capabilities: Json
+    permissions: choices.Permissions
+    elicit: choices.Elicit | None
+    methods: Mapping[str, Callable[..., Any]]
+    of_host: Handlers
 
-    def take(self, call: Call) -> None:
+    def take(self, call: Call, meaning: Meaning | None) -> None:
         try:
-            result = self._begin(call)
+            result = self._begin(call, meaning)
             if inspect.isawaitable(result):
-                stop = self._tasks.start(partial(self._finish, call, result))
-                call.on_cancel = partial(_cancel, call, stop)
+                stop = self.tasks.start(partial(self._finish, call, result))
+                call.on_cancel = partial(_cancel, call, meaning, stop)
             else:
-                _answer(call, result)
+                self._answer(call, result)
         except BaseException as error:  # pytest.fail raises one
             self._fail(call, error)
 
-    def _begin(self, call: Call) -> Any:
-        if call.method in self._methods:
+    def _begin(self, call: Call, meaning: Meaning | None) -> Any:
+        if call.method in self.methods:
             from acpsim._rpc.methods import Later, call_method
 
-            result = call_method(self._methods[call.method], call.params)
+            result = call_method(self.methods[call.method], call.params)
             return result() if isinstance(result, Later) else result
         if not call.is_request:
             return None
-        if call.method not in self._handlers:
+        handler, elicits = self.of_host.get(call.method), type(meaning) is Question
+        if isinstance(meaning, AskPermission):
+            handler = partial(_decide, self.permissions, choices.permission_result)
+        elif elicits and self.elicit is not None:
+            handler = partial(_decide, self.elicit, choices.elicitation_result)
+        if handler is None:
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method}")
-        params = accept_params(call.method, call.params)
-        if lacking := client_lacks(self._capabilities, call.method, params):
-            code = INVALID_PARAMS if call.method == _ELICITATION else METHOD_NOT_FOUND
+        params = self.dialect.accept_params(call.method, call.params)
+        if lacking := self.dialect.client_lacks(self.capabilities, call.method, params):
+            code = INVALID_PARAMS if elicits else METHOD_NOT_FOUND
             raise RpcError(code, f"The client does not advertise {lacking}")
-        if call.method == _ELICITATION and params["mode"] not in ("form", "url"):
+        if elicits and params["mode"] not in ("form", "url"):
             raise RpcError(INVALID_PARAMS, f"Invalid params: unknown `mode` {params['mode']!r}")
-        return self._handlers[call.method](params)
+        return handler(params)
 
     async def _finish(self, call: Call, result: Awaitable[Any]) -> None:
         try:
-            _answer(call, await result)
-        except (anyio.get_cancelled_exc_class(), GeneratorExit):
-            raise
+            self._answer(call, await result)
         except BaseException as error:
+            if is_interruption(error):
+                raise
             self._fail(call, error)
+
+    def _answer(self, call: Call, result: Any) -> None:
+        call.answer({} if result is None and call.method in self.dialect.methods else result)
 
     def _fail(self, call: Call, error: BaseException) -> None:
         if isinstance(error, RpcError):
             call.fail(error)
         else:
-            self._tasks.report(error)
+            self.tasks.report(error)
             call.fail(RpcError(INTERNAL_ERROR, f"Internal error: {type(error).__name__}"))
 
 
-def withdraw(call: Call) -> bool:
+def withdraw(call: Call, meaning: Meaning | None) -> None:
     """If `call` is a question for the user, answer that it was cancelled."""
-    if call.method not in _ANSWERS_ON_CANCEL:
-        return False
-    _cancel(call, call.on_cancel)
-    return True
+    if isinstance(meaning, Question):
+        _cancel(call, meaning, call.on_cancel)
 
 
-def _cancel(call: Call, stop: Callable[[], None] | None) -> None:
-    if call.method in _ANSWERS_ON_CANCEL:
-        call.answer(_ANSWERS_ON_CANCEL[call.method])
+def _cancel(call: Call, meaning: Meaning | None, stop: Callable[[], None] | None) -> None:
+    if isinstance(meaning, AskPermission):
+        call.answer(choices.PERMISSION_CANCELLED)
+    elif isinstance(meaning, Question):
+        call.answer(choices.ELICITATION_CANCELLED)
     else:
         call.fail(RpcError(REQUEST_CANCELLED, "Request cancelled"))
     if stop:
         stop()
-
-
-def _answer(call: Call, result: Any) -> None:
-    call.answer({} if result is None and call.method in METHODS else result)
 
 
 def _decide(decider: Any, to_result: Callable[[Json, object], Json], request: Json) -> Any:

@@ -1,19 +1,17 @@
 """A session as the fake client sees it, and the reply to a prompt."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import anyio
 
 from acpsim._base.errors import AcpsimError, InputError, shorten
-from acpsim._protocol.v1.methods import text_of
+from acpsim._client.connection import Connection
+from acpsim._protocol.events import Cancel, Prompt
+from acpsim._protocol.versions import dialect_for
 from acpsim._rpc.messages import Json
-
-if TYPE_CHECKING:
-    from acpsim._client.client import FakeClient
+from acpsim._traffic.content import Content
 
 
 @dataclass(frozen=True)
@@ -27,28 +25,24 @@ class Reply:
     stop_reason: str
     updates: list[Json] = field(repr=False)
     result: Json = field(repr=False)
+    _version = 1
 
     @property
     def tool_calls(self) -> list[Json]:
         """Each tool call as its last update left it, in the order in which they began."""
-        return list(merged_tool_calls(self.updates).values())
+        return [call.fields for call in self._content().tool_calls]
 
-
-def merged_tool_calls(updates: list[Json]) -> dict[str, Json]:
-    calls: dict[str, Json] = {}
-    for update in updates:
-        is_call = update.get("sessionUpdate") in ("tool_call", "tool_call_update")
-        if is_call and isinstance(update.get("toolCallId"), str):
-            changed = {k: v for k, v in update.items() if v is not None and k != "sessionUpdate"}
-            calls.setdefault(update["toolCallId"], {}).update(changed)
-    return calls
+    def _content(self) -> Content:
+        return Content(dialect_for(self._version).read_update(None, u) for u in self.updates)
 
 
 def chunk_text(update: Json) -> str:
-    """The text of an `agent_message_chunk`. Any other update has none, nor has a broken one."""
-    if update.get("sessionUpdate") != "agent_message_chunk":
-        return ""
-    return text_of(update.get("content")) or ""
+    return Reply("", "", [update], {})._content().text
+
+
+class _Client(Protocol):
+    @property
+    def _connection(self) -> Connection: ...
 
 
 class ClientSession:
@@ -58,12 +52,12 @@ class ClientSession:
     in turns and between them. `result` is the agent's answer to the call that opened it.
     """
 
-    def __init__(self, client: FakeClient, session_id: str) -> None:
+    def __init__(self, client: _Client, session_id: str) -> None:
         self.id = session_id
         self.cwd = ""
         self.result: Json = {}
         self.updates: list[Json] = []
-        self._client = client
+        self._connection = client._connection
         self._one_at_a_time = anyio.Lock(fast_acquire=True)
 
     async def prompt(self, prompt: str | Json | Sequence[str | Json]) -> Reply:
@@ -75,29 +69,28 @@ class ClientSession:
         if not isinstance(parts, list | tuple):
             raise InputError(f"a prompt is a text or content blocks, not {shorten(repr(prompt))}")
         blocks = [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts]
-        params = {"sessionId": self.id, "prompt": blocks}
-        self._client._check("session/prompt", params)
-        requests = self._client._requests
+        connection, dialect = self._connection, self._connection.traffic.dialect
+        method, params = dialect.write(Prompt(self.id, blocks))
+        connection.check(method, params)
         async with self._one_at_a_time:
-            await requests.until_idle(self.id)
-            seen, start = self.updates, len(self.updates)
-            updates: list[Json] = []
-            # Taken as the result arrives: what follows it, even in one read, is not of this turn.
-            result = await requests.ask(
-                "session/prompt", params, on_answer=lambda: updates.extend(seen[start:])
-            )
-        # Any text passes, as a newer agent may know more reasons.
-        if not isinstance(result, dict) or not isinstance(result.get("stopReason"), str):
-            shown = shorten(repr(result), 200)
-            raise AcpsimError(f"the agent's answer to session/prompt has no stopReason: {shown}")
-        return Reply("".join(map(chunk_text, updates)), result["stopReason"], updates, result)
+            # Wait out a turn that nobody waits for, so that its updates stay apart from ours.
+            while earlier := connection.traffic.running(self.id):
+                await connection.until_ended(earlier, own=False)
+            answer, turn = await connection.ask(method, params)
+            assert turn
+            await connection.until_ended(turn)
+        if turn.stop_reason is None:  # any text passes, as a newer agent may know more reasons
+            shown = shorten(repr(answer.result), 200)
+            raise AcpsimError(f"the agent's answer to {method} has no stopReason: {shown}")
+        updates = [update.fields for update in turn.updates]
+        return Reply(turn.content().text, turn.stop_reason, updates, answer.result)
 
     async def cancel(self) -> None:
         """Send `session/cancel`, and answer the turn's open questions as cancelled.
 
         It does not wait for the turn. `prompt` does, for the client's `grace`, and then raises.
         """
-        await self._client.notify("session/cancel", {"sessionId": self.id})
+        await self._connection.tell(*self._connection.traffic.dialect.write(Cancel(self.id)))
 
     async def wait_for(self, kind: str, count: int = 1, timeout: float | None = 10) -> Json:
         """The `count`-th update of this kind, at once if it came already.
@@ -109,16 +102,19 @@ class ClientSession:
         found: list[Json] = []
         looked_at = 0
 
+        def kind_of(update: Json) -> str:
+            return self._connection.traffic.dialect.read_update(self.id, update).kind
+
         def enough() -> bool:
             nonlocal looked_at
-            found.extend(u for u in self.updates[looked_at:] if u.get("sessionUpdate") == kind)
+            found.extend(u for u in self.updates[looked_at:] if kind_of(u) == kind)
             looked_at = len(self.updates)
             return len(found) >= count
 
         with anyio.move_on_after(timeout):
-            await self._client._requests.connection.until(enough)
+            await self._connection.transport.until(enough)
         if not enough():
-            kinds = dict.fromkeys(str(update.get("sessionUpdate")) for update in self.updates)
+            kinds = dict.fromkeys(map(kind_of, self.updates))
             raise TimeoutError(
                 f"{len(found)} of {count} {kind!r} updates came in {timeout} s; "
                 f"the session has {', '.join(map(repr, kinds)) or 'no updates'}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal
@@ -12,13 +13,13 @@ from typing import Any, Literal
 import msgspec
 
 from acpsim._base.errors import InputError, shorten, suggestion
-from acpsim._client.session import merged_tool_calls
 from acpsim._files import MIB, write_atomically
 from acpsim._files.document import MAX_JSON_SIZE, Node, load_document, parse_document
 from acpsim._process.spawn import StrPath
-from acpsim._protocol.v1.methods import session_of, text_of
+from acpsim._protocol.events import text_of
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
+from acpsim._traffic.content import Content, ToolCall
 from acpsim._transcript.transcript import Transcript
 
 FORMAT = "acpsim-conversation"
@@ -108,9 +109,9 @@ class Conversation:
         Updates outside a turn, such as a load's replay, are left out.
         """
         messages: list[Message] = []
-        for blocks, updates in _turns(transcript):
-            messages += _said("user", agent, blocks) + messages_of_turn(agent, updates)
-        return cls(messages)
+        for turn in transcript._traffic.turns:
+            messages += _said("user", agent, turn.blocks) + messages_of_turn(agent, turn.content())
+        return cls(deepcopy(messages))
 
     def save(self, path: StrPath) -> None:
         """Write versioned JSON, whole or not at all. What `load` would refuse is not written."""
@@ -141,19 +142,17 @@ def _read(root: Node) -> Conversation:
     return Conversation(root.read(_File).messages)
 
 
-def messages_of_turn(agent: str, updates: list[Json]) -> list[Message]:
+def messages_of_turn(agent: str, content: Content) -> list[Message]:
     """What an agent said, with each tool call where it began. Its thoughts stay out."""
-    calls = merged_tool_calls(updates)
     messages: list[Message] = []
     blocks: list[Any] = []
-    for update in updates:
-        call_id = update.get("toolCallId")
-        if update.get("sessionUpdate") == "agent_message_chunk":
-            blocks.append(update.get("content"))
-        elif isinstance(call_id, str) and call_id in calls:
-            call = calls.pop(call_id)
-            messages += [*_said("agent", agent, blocks), Message("tool", agent=agent, data=call)]
+    for part in content.parts:
+        if isinstance(part, ToolCall):
+            tool = Message("tool", agent=agent, data=part.fields)
+            messages += [*_said("agent", agent, blocks), tool]
             blocks = []
+        elif part.role == "agent":
+            blocks += part.blocks
     return messages + _said("agent", agent, blocks)
 
 
@@ -170,26 +169,3 @@ def _said(role: Literal["user", "agent"], agent: str, blocks: list[Any]) -> list
         elif text := ("\n" if role == "user" else "").join(block["text"] for block in group):
             messages.append(Message(role, text, agent))
     return messages
-
-
-def _turns(transcript: Transcript) -> list[tuple[list[Any], list[Json]]]:
-    """Each prompt's blocks and its updates. A prompt for a busy session waits its turn."""
-    turns = []
-    running: dict[tuple[int, Any], tuple[tuple[int, str | None], list[Json]]] = {}
-    for event in transcript.events:
-        message = event.message or {}
-        method: Any = message.get("method")
-        params: Any = message.get("params")
-        session = (event.process, session_of(params))
-        request = (event.process, message.get("id"))
-        if event.side == "client":
-            if method == "session/prompt" and session[1] and isinstance(params.get("prompt"), list):
-                updates: list[Json] = []
-                running[request] = (session, updates)
-                turns.append((params["prompt"], updates))
-        elif method == "session/update" and session[1] and isinstance(params.get("update"), dict):
-            owners = (updates for owner, updates in running.values() if owner == session)
-            next(owners, []).append(params["update"])
-        elif message and method is None:
-            running.pop(request, None)
-    return turns

@@ -117,7 +117,7 @@ async def run_conversation(
     """
     start = Conversation() if context is None else context
     planned = list(steps)
-    seats = _seats(list(agents), planned)
+    participants = _participants(list(agents), planned)
     if not isinstance(start, Conversation):
         raise InputError(f"context is a Conversation, not {shorten(repr(start))}; load it first")
     if compact is not None and not callable(compact):
@@ -127,7 +127,9 @@ async def run_conversation(
     async with AsyncExitStack() as clients:
         for number, step in enumerate(planned, 1):
             try:
-                results.append(await seats[step.agent].play(step, messages, compact, clients))
+                results.append(
+                    await participants[step.agent].play(step, messages, compact, clients)
+                )
             except Exception as error:
                 error.add_note(f"in step {number} of the conversation, a turn of {step.agent!r}")
                 raise
@@ -135,7 +137,7 @@ async def run_conversation(
     return Run(conversation, tuple(results), Metrics(start.size, conversation.size))
 
 
-class _Seat:
+class _Participant:
     """An agent in one run: its session, and how many messages it has seen."""
 
     def __init__(self, agent: Agent) -> None:
@@ -157,7 +159,7 @@ class _Seat:
         reply = await self._session.prompt(blocks)
         if step.input:
             messages.append(Message("user", step.input, step.agent))
-        messages += deepcopy(messages_of_turn(step.agent, reply.updates))
+        messages += deepcopy(messages_of_turn(step.agent, reply._content()))
         self._seen = len(messages)
         metrics = Metrics(unseen.size, handed.size)
         if step.check and await settled(step.check(reply, metrics)) is False:
@@ -179,24 +181,24 @@ class _Seat:
         return await client.new_session(cwd if cwd.startswith("/") else os.path.abspath(cwd))
 
 
-def _seats(agents: list[Agent], steps: list[Step]) -> dict[str, _Seat]:
+def _participants(agents: list[Agent], steps: list[Step]) -> dict[str, _Participant]:
     """Checked first, as a real agent's turns cost time and money."""
-    seats = {}
+    participants = {}
     for agent in agents:
         if not isinstance(agent, Agent):
             raise InputError(f"{shorten(repr(agent))} is no Agent(name, instructions, spawn)")
-        if agent.name in seats:
+        if agent.name in participants:
             raise InputError(f"two agents have the name {agent.name!r}; give each its own")
-        seats[agent.name] = _Seat(agent)
+        participants[agent.name] = _Participant(agent)
     for number, step in enumerate(steps, 1):
         if not isinstance(step, Step):
             raise InputError(f"step {number} is no Step(agent, input): {shorten(repr(step))}")
-        if not isinstance(step.agent, str) or step.agent not in seats:
+        if not isinstance(step.agent, str) or step.agent not in participants:
             shown = shorten(repr(step.agent))
             raise InputError(
-                f"step {number}: no agent is named {shown}{suggestion(step.agent, seats)}"
+                f"step {number}: no agent is named {shown}{suggestion(step.agent, participants)}"
             )
-    return seats
+    return participants
 
 
 async def _compacted(unseen: Conversation, compact: Compact | None) -> Conversation:

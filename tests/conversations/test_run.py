@@ -4,7 +4,15 @@ from functools import partial
 
 import pytest
 
-from acpsim import AgentExited, AgentSpawnSpec, InputError, Mismatch, fake_agent, memory_host
+from acpsim import (
+    AgentExited,
+    AgentSpawnSpec,
+    InputError,
+    Mismatch,
+    fake_agent,
+    fake_client,
+    memory_host,
+)
 from acpsim.conversations import (
     Agent,
     Conversation,
@@ -136,3 +144,12 @@ async def test_mistakes_are_found_before_any_agent_starts():
     with pytest.raises(InputError, match="did you mean 'permissions'"):
         Agent("a", "", fake.spawn, client={"permission": "reject"})
     assert fake.specs == []
+
+
+async def test_a_transcript_has_the_reply_that_the_client_found_behind_noise():
+    process = await fake_agent(faults=["escape-prefix"]).spawn(AgentSpawnSpec("agent"))
+    async with fake_client(process) as client:
+        reply = await (await client.new_session("/project")).prompt("hello")
+    said = Conversation.from_transcript(client.transcript).messages
+    assert [(m.role, m.text) for m in said] == [("user", "hello"), ("agent", reply.text)]
+    assert reply.text == "hello"

@@ -10,7 +10,7 @@ from itertools import count
 from acpsim._base.errors import NOT_FOUND, RpcError
 from acpsim._base.runtime import Cancel
 from acpsim._base.tasks import Tasks
-from acpsim._client.files import absolute
+from acpsim._client.v1.files import absolute
 from acpsim._host.commands import NOT_EXECUTABLE, signal_name
 from acpsim._host.contract import Host
 from acpsim._rpc.messages import Json

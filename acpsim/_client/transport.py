@@ -1,0 +1,225 @@
+"""Messages over an agent's process: its pipes and lines, its end, and the record of it all."""
+
+import codecs
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+
+import anyio
+from anyio.abc import ByteReceiveStream
+
+from acpsim._base.errors import PARSE_ERROR, AcpsimError, AgentExited, RpcError, shorten
+from acpsim._base.runtime import Changes, current_loop
+from acpsim._base.tasks import Tasks
+from acpsim._process.spawn import HostProcess
+from acpsim._rpc.framing import LineSplitter, Overlong
+from acpsim._rpc.messages import NoMessage, error_from_json, parse, salvage
+from acpsim._rpc.peer import Peer
+from acpsim._traffic.events import ProcessLog
+
+# A real process's exit and the ends of its pipes arrive a moment apart, in any order.
+LINGER = 0.5
+
+_PIPE_GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError)
+
+
+class Transport:
+    """Keeps the pipes moving. Once no answer can come any more, `ended` says why."""
+
+    def __init__(
+        self,
+        process: HostProcess,
+        tasks: Tasks,
+        log: ProcessLog,
+        grace: float,
+    ) -> None:
+        assert process.stdin is not None and process.stdout is not None
+        self.peer = Peer(self._queue)
+        self.tasks = tasks
+        self.grace = grace
+        self.ended: AcpsimError | None = None
+        self.stderr: list[str] = []
+        self._process = process
+        self._stdin, self._stdout = process.stdin, process.stdout
+        self._log = log
+        self._outbox: list[bytes] = []
+        self._work_for_writer = Changes()
+        self._closing = self._exited = self._exit_logged = False
+        self._open = {"stdout", "stderr"}
+        log.add("client", "spawn", {})
+        for work in (self._write, self._read, self._drain, self._await_exit, self._await_end):
+            tasks.start(work)
+
+    def check_open(self) -> None:
+        self.tasks.raise_error()
+        if self._closing:
+            raise AcpsimError("the client is closed; use it inside its `async with` block")
+        if self.ended:
+            raise copy(self.ended)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for something that the agent does. Raises if it can no longer do it."""
+        await self.tasks.until(lambda: self.ended or condition())
+        if self.ended and not condition():
+            raise copy(self.ended)
+
+    async def flush(self) -> None:
+        """Wait until all that was sent is in the agent's stdin."""
+        await self.until(lambda: not self._outbox)
+
+    async def close(self, *, at_once: bool) -> None:
+        """End the process: by EOF, then SIGTERM, then SIGKILL. If cancelled, by SIGKILL at once."""
+        self._closing = True
+        self._work_for_writer.announce()
+        try:
+            if not at_once and not await self.tasks.within(self.grace, self._is_dead):
+                self._signal(self._process.terminate)
+                await self.tasks.within(self.grace, self._is_dead)
+        finally:
+            self._signal(self._process.kill)
+            with anyio.CancelScope(shield=True):
+                await self.tasks.within(self.grace + LINGER, lambda: self._exited)
+                await self.tasks.within(LINGER, self._is_over)
+                self._end(self._exit_error())
+                await self.tasks.stop()
+                await self._release()
+                self._log_exit()
+
+    def _queue(self, line: bytes) -> None:
+        if not self._closing and not self.ended:
+            self._log.add("client", "line", line)
+            self._outbox.append(line)
+            self._work_for_writer.announce()
+
+    async def _write(self) -> None:
+        try:
+            while self._outbox or not self._closing:
+                await self._work_for_writer.until(lambda: self._outbox or self._closing)
+                if lines := self._outbox[:]:
+                    await self._stdin.send(b"\n".join(lines) + b"\n")
+                    del self._outbox[: len(lines)]
+                    self.tasks.changes.announce()
+                    await self._confirm_write()
+            if not self._is_dead():
+                self._log.add("client", "eof")
+            await self._stdin.aclose()
+        except _PIPE_GONE:
+            if not await self.tasks.within(self.grace + LINGER, lambda: self.ended):
+                self._end(AcpsimError("the agent closed its stdin, and so missed a message"))
+
+    async def _confirm_write(self) -> None:
+        """asyncio drops a write to a pipe that has only just broken, and fails the next one."""
+        if type(self._stdin).__module__ == "anyio._backends._asyncio":
+            await current_loop().checkpoint()
+            await self._stdin.send(b"")
+
+    async def _read(self) -> None:
+        splitter = LineSplitter()
+        try:
+            while data := await _next_bytes(self._stdout):
+                for line in splitter.feed(data):
+                    self._receive(line)
+                self.tasks.changes.announce()
+        finally:
+            for line in splitter.finish():
+                self._receive(line, is_last=True)
+            self._open.discard("stdout")
+
+    def _receive(self, line: bytes, *, is_last: bool = False) -> None:
+        try:
+            message = parse(line)
+        except NoMessage as error:
+            self._log.add("agent", "cut" if is_last else "line", line)
+            if not is_last:
+                self._receive_noise(line, error)
+            return
+        self._log.add("agent", "line", line)
+        if "error" in message and "method" not in message and message["id"] is None:
+            # The agent could not read one of our lines, and cannot say which.
+            self._fail_requests(error_from_json(message["error"]))
+        else:
+            self.peer.dispatch(message)
+
+    def _receive_noise(self, line: bytes, error: NoMessage) -> None:
+        """Plain noise gets no answer: an agent that logs what it reads would never stop."""
+        if type(error.value) is dict:
+            if "jsonrpc" in error.value:
+                self.peer.refuse(error)
+        elif message := salvage(line):
+            self.peer.dispatch(message)
+        elif type(line) is Overlong or b'"jsonrpc"' in line:
+            # A mangled message, which may be the very answer that somebody waits for.
+            shown = shorten(repr(line[:200]), 200)
+            self._fail_requests(RpcError(PARSE_ERROR, f"the agent wrote {shown}: {error.message}"))
+
+    def _fail_requests(self, error: RpcError) -> None:
+        while self.peer.outgoing:
+            self.peer.outgoing.popitem()[1](None, error)
+
+    async def _drain(self) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        try:
+            while data := await _next_bytes(self._process.stderr):
+                self._add_stderr(decoder.decode(data))
+        finally:
+            self._add_stderr(decoder.decode(b"", final=True))
+            self._open.discard("stderr")
+
+    def _add_stderr(self, text: str) -> None:
+        if text:
+            self.stderr.append(text)
+            self._log.add("agent", "stderr", text)
+
+    async def _await_exit(self) -> None:
+        try:
+            await self._process.wait()
+        finally:
+            self._exited = True
+
+    async def _await_end(self) -> None:
+        await self.tasks.changes.until(lambda: self._exited or "stdout" not in self._open)
+        await self.tasks.within(LINGER, self._is_over)
+        if not self._is_dead():
+            self._log.add("agent", "eof")
+        self._end(self._exit_error())
+        await self.tasks.changes.until(lambda: self._exited)
+        self._log_exit()
+
+    def _is_dead(self) -> bool:
+        return self._exited or self._process.returncode is not None
+
+    def _is_over(self) -> bool:
+        return self._exited and not self._open
+
+    def _exit_error(self) -> AgentExited:
+        return AgentExited(self._process.returncode, "".join(self.stderr))
+
+    def _end(self, reason: AcpsimError) -> None:
+        self.ended = self.ended or reason
+        for call in list(self.peer.incoming.values()):
+            if call.on_cancel:
+                call.on_cancel()
+        self.tasks.changes.announce()
+
+    def _log_exit(self) -> None:
+        if not self._exit_logged and self._process.returncode is not None:
+            self._exit_logged = True
+            self._log.add("agent", "exit", self._process.returncode)
+
+    def _signal(self, send: Callable[[], None]) -> None:
+        if not self._is_dead():
+            with suppress(ProcessLookupError):
+                send()
+
+    async def _release(self) -> None:
+        self.tasks.start(self._process.aclose)
+        await self.tasks.within(self.grace + LINGER, self.tasks.idle)
+        await self.tasks.stop()
+
+
+async def _next_bytes(stream: ByteReceiveStream | None) -> bytes:
+    """The next bytes, or none at the end."""
+    try:
+        return await stream.receive() if stream else b""
+    except (anyio.EndOfStream, *_PIPE_GONE):
+        return b""

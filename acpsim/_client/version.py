@@ -1,0 +1,31 @@
+"""What the fake client must know of a version of the protocol, beyond its dialect."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+from acpsim._base.tasks import Tasks
+from acpsim._host.contract import Host
+from acpsim._protocol.events import Opening
+from acpsim._rpc.messages import Json
+
+Request: TypeAlias = tuple[str, Json]
+Handlers: TypeAlias = dict[str, Callable[[Json], Any]]
+FolderOf: TypeAlias = Callable[[str], str | None]
+
+
+class Version(Protocol):
+    """The module `calls` in a version's folder."""
+
+    def capabilities(self, has_host: bool) -> Json: ...
+
+    def handshake(self, capabilities: Json) -> Request: ...
+
+    def logins(self, handshake_result: Json) -> list[str]:
+        """The ids of the ways to authenticate. A program for the user to run is none."""
+
+    def login(self, method_id: str) -> Request: ...
+
+    def open_session(self, how: Opening, params: Json) -> Request: ...
+
+    def serve(self, host: Host, tasks: Tasks, folder_of: FolderOf) -> Handlers:
+        """The methods that a host answers."""
