@@ -1,17 +1,55 @@
 """What a fault is made of."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias, get_args
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias, get_args
 
 import msgspec
 
 from acpsim._base.errors import InputError
+from acpsim._rpc.peer import Peer
 
 Legality: TypeAlias = Literal["legal", "unspecified", "illegal"]
 Outcome: TypeAlias = Literal["reply", "error", "either"]
 Moment: TypeAlias = Literal["start", "before", "after", "inside"]
+Send: TypeAlias = Callable[[bytes], None]
+Shape: TypeAlias = tuple[float, set[int]]
 
 LEGALITIES = get_args(Legality)
+
+
+class Outlet(Protocol):
+    """A process's stdout, below every stage."""
+
+    @property
+    def unfinished(self) -> bytes:
+        """What has been written since the last newline."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def exit(self, code: int) -> None:
+        """End the process, once what it has written is in the pipe."""
+
+
+class Stage:
+    """What a fault does that no step can. Each process has an instance of its own.
+
+    A stage defines any of these methods. The first argument is what the agent would do without it,
+    and takes the other arguments. The stage calls `fire()` when it takes effect.
+
+    | Method | Is called |
+    |---|---|
+    | `on_start(start)` | before any input is read |
+    | `on_receive(record, line)` | for each message from the client |
+    | `on_send(send, line)`, `on_raw(write, data)` | for each message to it; for a `raw` step |
+    | `on_write(shape, data) -> Shape` | for the seconds to wait, and where reads must end |
+    | `on_request_id(next_id) -> id` | for the id of each request to the client |
+    | `on_answer(answer, call, result)` | for each result |
+    | `on_cancel(steps, asking) -> list[Step]` | for what a cancelled turn plays before it ends |
+    | `on_shutdown(seconds) -> float` | at a signal or the end of stdin, for how long to live on |
+    """
+
+    def __init__(self, setting: Any, fire: Callable[[], None], output: Outlet, peer: Peer) -> None:
+        self.setting, self.fire, self.output, self.peer = setting, fire, output, peer
 
 
 class Wire(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
@@ -43,6 +81,7 @@ class Wire(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
     answer_twice: str | None = None
     outlive_shutdown: float | None = None
     exit_point: tuple[Moment, int, int] | None = None
+    _stages: tuple[Any, ...] = ()  # the catalogue's own: pairs of a Stage class and its setting
 
 
 HEALTHY = Wire()

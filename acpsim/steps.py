@@ -7,14 +7,13 @@ unless a function returned the step: what a function computed stays as it is.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, get_args
+from typing import Any, Protocol, TypeAlias, TypedDict, Unpack, get_args
 
 import msgspec
 
 from acpsim._base.errors import INTERNAL_ERROR, InputError, shorten, suggestion
 from acpsim._base.names import camel_case
-from acpsim._protocol.v1.types.content import StopReason
-from acpsim._protocol.v1.types.tools import Kind, Status
+from acpsim._protocol.events import StopReason, ToolKind, ToolStatus
 from acpsim._rpc.codec import encode
 
 __all__ = [
@@ -48,6 +47,21 @@ __all__ = [
 ]
 
 _TOOL_FIELDS = ("toolCallId", "content", "locations", "rawInput", "rawOutput", "_meta")
+
+
+class _ToolFields(TypedDict, total=False):
+    tool_call_id: str
+    content: list[dict[str, Any]]
+    locations: list[dict[str, Any]]
+    raw_input: Any
+    raw_output: Any
+    _meta: dict[str, Any]
+
+
+class _AskFields(_ToolFields, total=False):
+    kind: ToolKind
+    name: str
+    status: ToolStatus
 
 
 class Step(msgspec.Struct, frozen=True):
@@ -150,13 +164,13 @@ def update(update: dict[str, Any]) -> Step:
 def tool(
     title: str,
     *,
-    kind: str = "other",
+    kind: ToolKind = "other",
     name: str | None = None,
     ask: bool = False,
     do: Steps = (),
-    status: str = "completed",
+    status: ToolStatus = "completed",
     output: str | None = None,
-    **fields: Any,
+    **fields: Unpack[_ToolFields],
 ) -> Step:
     """A tool call: pending, a permission request if `ask`, in progress while `do` plays, `status`.
 
@@ -168,14 +182,16 @@ def tool(
     _expect(tool, "name", name, str, None)
     _expect(tool, "ask", ask, bool)
     _expect(tool, "output", output, str, None)
-    _choose(tool, "kind", kind, get_args(Kind))
-    _choose(tool, "status", status, get_args(Status))
+    _choose(tool, "kind", kind, get_args(ToolKind))
+    _choose(tool, "status", status, get_args(ToolStatus))
     given = {"title": title, "kind": kind, "name": name, "ask": ask, "status": status}
     return _step(tool, **given, do=_flatten(do), output=output, fields=_tool_fields(tool, fields))
 
 
 def ask(
-    title: str = "May I go on?", options: list[dict[str, Any]] | None = None, **fields: Any
+    title: str = "May I go on?",
+    options: list[dict[str, Any]] | None = None,
+    **fields: Unpack[_AskFields],
 ) -> Step:
     """Request a permission, by default with the options `allow` and `reject`.
 
@@ -185,8 +201,8 @@ def ask(
     """
     _expect(ask, "title", title, str)
     _expect(ask, "options", options, list, None)
-    fields = _tool_fields(ask, fields, "kind", "name", "status")
-    return _step(ask, title=title, options=_json(ask, options), fields=fields)
+    spelt = _tool_fields(ask, fields, "kind", "name", "status")
+    return _step(ask, title=title, options=_json(ask, options), fields=spelt)
 
 
 def read_file(path: str, line: int | None = None, limit: int | None = None) -> Step:
@@ -298,7 +314,7 @@ def repeat(times: int | None, *steps: Steps) -> Step:
     return _step(repeat, times=times, steps=_flatten(steps))
 
 
-def stop(reason: str = "end_turn", **fields: Any) -> Step:
+def stop(reason: StopReason = "end_turn", **fields: Any) -> Step:
     """End the turn now. `fields`, such as `usage` or `_meta`, join the result as they are spelt."""
     _choose(stop, "reason", reason, get_args(StopReason))
     return _step(stop, reason=reason, fields=_json(stop, fields))
@@ -367,7 +383,7 @@ def _chunks(maker: Callable[..., Step], text: str, chunk_size: int | None, delay
     return _step(maker, text=text, chunk_size=chunk_size, delay=delay)
 
 
-def _tool_fields(maker: _Maker, fields: dict[str, Any], *more: str) -> dict[str, Any]:
+def _tool_fields(maker: _Maker, fields: Mapping[str, Any], *more: str) -> dict[str, Any]:
     spelt = {camel_case(key): value for key, value in fields.items()}
     for key, value in spelt.items():
         _choose(maker, "field", key, _TOOL_FIELDS + more)

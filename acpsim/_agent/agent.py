@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import os
-import sys
-import threading
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
 from acpsim import _registry
-from acpsim._agent.program import AgentProgram
-from acpsim._agent.shared import Shared
-from acpsim._agent.views import Arrivals, responses
+from acpsim._agent.options import AgentOptions
+from acpsim._agent.supervisor import Supervisor
+from acpsim._agent.views import Views
 from acpsim._base.errors import InputError, Mismatch, RpcError
 from acpsim._base.match import describe
-from acpsim._base.runtime import Loop, current_loop
-from acpsim._process.child import SIGKILL, Child
-from acpsim._protocol.v1.methods import check_spelling
+from acpsim._base.runtime import current_loop
+from acpsim._protocol.versions import dialect_for
 from acpsim._rpc.messages import Json, error_from_json
-from acpsim._traffic.events import ProcessLog
-from acpsim._transcript.transcript import Transcript
 
 if TYPE_CHECKING:
     from acpsim._judge.rules import Violation
@@ -32,20 +27,19 @@ class FakeAgent:
     `crash`, `release`, `close` and every view work from any thread.
     """
 
-    def __init__(self, **options: Any) -> None:
-        self._shared = Shared()
+    def __init__(self, **options: Unpack[AgentOptions]) -> None:
+        self._supervisor = supervisor = Supervisor()
+        self._monitor = supervisor.monitor
         if options:
-            self._shared.configure(options)
-        self._lock = threading.Lock()
-        self.specs: list[AgentSpawnSpec] = []
-        self.transcript = Transcript("agent")
-        self._arrivals = Arrivals(self.transcript)
+            self.configure(**options)
+        self.specs: list[AgentSpawnSpec] = supervisor.specs
+        self.transcript = supervisor.transcript
         if _registry.agents is not None:
             _registry.agents.append(self)
 
-    def configure(self, **options: Any) -> None:
+    def configure(self, **options: Unpack[AgentOptions]) -> None:
         """Change options. `faults`, `chaos` and `replay` apply from the next spawn."""
-        self._shared.configure(options)
+        self._supervisor.configure(dict(options))
 
     async def spawn(self, spec: AgentSpawnSpec) -> HostProcess:
         """Start a new process in memory. Pass this method as `memory_host(spawn=agent.spawn)`."""
@@ -53,14 +47,7 @@ class FakeAgent:
 
         loop = current_loop()
         await loop.checkpoint()
-        started = {"command": spec.command, "args": list(spec.args), "cwd": spec.cwd}
-        with self._lock:
-            self.specs.append(spec)
-            number = self._shared.store.count("spawn")
-            child = self._start(loop, self.transcript._log(number, loop.now), number, started)
-        if self._shared.faults or self._shared.replay:  # nothing else acts before any input
-            child.run()
-        return MemoryProcess(child, loop)
+        return MemoryProcess(self._supervisor.start(loop, spec), loop)
 
     def serve_stdio(
         self,
@@ -74,23 +61,22 @@ class FakeAgent:
         `state` is a file that carries sessions, sequences and the spawn count between processes.
         Meanwhile `print` goes to stderr, and async functions run on asyncio in another thread.
         """
-        self._serve_stdio(transcript, state, keep=True)
+        self._supervisor.serve_stdio(transcript, state, keep=True)
 
     def crash(self, code: int = 1) -> None:
         """End every live process. What it wrote stays readable, and writes to it fail."""
-        for child in list(self._shared.live):
-            child.exit(code)
+        self._supervisor.end_all(code)
 
     def release(self, gate: str) -> None:
         """Open a gate for good: every `wait(gate)` step goes on, now or when it is reached."""
-        self._shared.open_gates.add(gate)
-        for child in list(self._shared.live):
+        self._monitor.open_gates.add(gate)
+        for child in self._supervisor.children:
             child.wake()
 
     def close(self) -> None:
         """Kill every live process. If a script had an error since the last close, raise it."""
-        self.crash(-SIGKILL)
-        errors, self._shared.errors = self._shared.errors, []
+        self._supervisor.close()
+        errors, self._monitor.errors = self._monitor.errors, []
         if errors:
             raise errors[0]
 
@@ -113,13 +99,13 @@ class FakeAgent:
     @property
     def answers(self) -> dict[str, Any]:
         """For each method that the agent called, the client's latest result."""
-        return {name: r["result"] for name, r in responses(self.transcript) if "result" in r}
+        return self._views.catch_up().latest("result")
 
     @property
     def failures(self) -> dict[str, RpcError]:
         """For each method that the agent called, the client's latest error."""
-        failed = ((name, r) for name, r in responses(self.transcript) if "error" in r)
-        return {name: error_from_json(response["error"]) for name, response in failed}
+        errors = self._views.catch_up().latest("error")
+        return {method: error_from_json(error) for method, error in errors.items()}
 
     @property
     def client_violations(self) -> list[Violation]:
@@ -129,11 +115,11 @@ class FakeAgent:
     @property
     def fired(self) -> list[str]:
         """The names of the faults that have taken effect."""
-        return list(self._shared.fired)
+        return list(self._monitor.fired)
 
     def params_of(self, method: str) -> list[Any]:
         """The params of the requests and notifications received for a method."""
-        return [self._arrivals.params(method, index) for index in range(self._count(method))]
+        return [self._views.part(index, "params") for index in self._calls(method)]
 
     async def wait_for(self, method: str, count: int = 1, timeout: float | None = 10) -> Any:
         """The params of the `count`-th call of a method, at once if it has come.
@@ -144,78 +130,54 @@ class FakeAgent:
 
         await current_loop().checkpoint()
         with anyio.move_on_after(timeout):
-            await self._shared.changes.until(partial(self._has_come, method, count))
+            await self._monitor.changes.until(partial(self._has_come, method, count))
         return self._awaited(method, count, timeout)
 
     def wait_for_sync(self, method: str, count: int = 1, timeout: float | None = 10) -> Any:
         """`wait_for` for a thread other than the client's: it blocks."""
-        self._shared.changes.until_sync(partial(self._has_come, method, count), timeout)
+        self._monitor.changes.until_sync(partial(self._has_come, method, count), timeout)
         return self._awaited(method, count, timeout)
 
     def assert_all_rules_used(self) -> None:
         """Raise Mismatch if a rule has matched no prompt, or a replay has calls left."""
-        shared = self._shared
-        rules = enumerate(shared.script)
-        unused = [describe(rule.matcher) for index, rule in rules if index not in shared.used_rules]
-        unused += shared.replay.unplayed(shared.store) if shared.replay else []
+        behaviour, store = self._supervisor.behaviour, self._supervisor.store
+        rules = enumerate(behaviour.script)
+        unused = [describe(rule.matcher) for n, rule in rules if n not in behaviour.used_rules]
+        unused += behaviour.replay.unplayed(store) if behaviour.replay else []
         if unused:
             raise Mismatch("\n  ".join(["the client never sent what matches these:", *unused]))
 
     def __repr__(self) -> str:
-        return f"<FakeAgent: {len(self.specs)} spawned, {len(self._shared.live)} live>"
+        return f"<FakeAgent: {len(self.specs)} spawned, {len(self._supervisor.children)} live>"
 
-    def _start(self, loop: Loop, log: ProcessLog, number: int, started: Json) -> Child:
-        log.add("client", "spawn", started)
-        return Child(loop, partial(AgentProgram, self._shared, log, number))
+    @cached_property
+    def _views(self) -> Views:
+        return Views(self.transcript)
 
-    def _serve_stdio(self, transcript: Any, state: Any, *, keep: bool) -> NoReturn:
-        from acpsim._files.programs import as_typed
-        from acpsim._process.stdio import StdioLoop
-
-        loop = StdioLoop()
-        if state is not None:
-            from acpsim._agent.state_file import FileStore
-
-            self._shared.store = FileStore(as_typed(state))
-        elif self._shared.counts_spawns():
-            print("acpsim: without --state, every process is the first spawn", file=sys.stderr)
-        number = self._shared.store.count("spawn")
-        if transcript is not None:
-            from acpsim._transcript.writer import TranscriptWriter
-
-            log = TranscriptWriter(as_typed(transcript), "agent").log(loop.now)
-        elif keep:
-            log = self.transcript._log(number, loop.now)
-        else:
-            log = ProcessLog(lambda event: None, number, loop.now, 0)
-        started = {"command": sys.argv[0], "args": sys.argv[1:], "cwd": os.getcwd()}
-        loop.serve(self._start(loop, log, number, started))
-
-    def _count(self, method: str) -> int:
-        with self._lock:
-            came = self._arrivals.count(method)
-        if not came and method not in self._shared.methods:
-            check_spelling(method)  # or a test that expects none would pass for ever
+    def _calls(self, method: str) -> list[int]:
+        came = self._views.catch_up().calls.get(method, [])
+        if not came and method not in self._supervisor.behaviour.methods:
+            dialect_for().check_spelling(method)  # or a test that expects none would pass for ever
         return came
 
     def _has_come(self, method: str, count: int) -> bool:
         if count < 1:
             raise InputError(f"count starts at 1, so it cannot be {count}")
-        return self._count(method) >= count or bool(self._shared.errors)
+        return len(self._calls(method)) >= count or bool(self._monitor.errors)
 
     def _awaited(self, method: str, count: int, timeout: float | None) -> Any:
-        if (came := self._count(method)) >= count:
-            return self._arrivals.params(method, count - 1)
-        if self._shared.errors:
-            raise self._shared.errors[0]
+        if len(came := self._calls(method)) >= count:
+            return self._views.part(came[count - 1], "params")
+        if self._monitor.errors:
+            raise self._monitor.errors[0]
         spawned = "" if self.transcript.events else "; it has not been spawned"
         raise TimeoutError(
-            f"{came} of {count} {method} came in {timeout} s; "
-            f"the agent received {self._arrivals.summary()}{spawned}"
+            f"{len(came)} of {count} {method} came in {timeout} s; "
+            f"the agent received {self._views.summary()}{spawned}"
         )
 
 
-def fake_agent(**options: Any) -> FakeAgent:
+def fake_agent(**options: Unpack[AgentOptions]) -> FakeAgent:
     """Make a fake agent. It needs no clean-up, and no event loop until it is spawned.
 
     Without a `script`, the prompt picks what it does: `ask`, `malformed`, `read`, `hang`, `tour`,
@@ -223,3 +185,8 @@ def fake_agent(**options: Any) -> FakeAgent:
     listed in docs/agent.md.
     """
     return FakeAgent(**options)
+
+
+def supervisor_of(agent: FakeAgent) -> Supervisor:
+    """The way in for acpsim's own tools."""
+    return agent._supervisor

@@ -1,12 +1,54 @@
 """The fake agent's options, and the checks that refuse a bad one at the call."""
 
-from typing import Annotated, Any, Literal
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 
 from acpsim._base.errors import InputError, shorten, suggestion
+from acpsim._fault import Fault
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
+from acpsim._transcript.transcript import Transcript
+
+PromptCapability = Literal["image", "audio", "embeddedContext"]
+McpCapability = Literal["http", "sse"]
+
+
+class AgentOptions(TypedDict, total=False):
+    """What `fake_agent` and `configure` take, for editors and type checkers."""
+
+    script: Mapping[Any, Any] | Sequence[tuple[Any, Any]] | str | os.PathLike[str] | None
+    hooks: Mapping[str, Any] | None
+    methods: Mapping[str, Callable[..., Any]] | None
+    faults: Sequence[Fault | str] | None
+    replay: Transcript | str | os.PathLike[str] | None
+    load_session: bool
+    load_error: str | None
+    protocol_version: int
+    session_id: str | None
+    history: Sequence[str] | None
+    config_options: Sequence[Json] | None
+    reject_config: str | None
+    agent_info: Json | None
+    auth_methods: Sequence[str | Json]
+    require_auth: bool
+    logout: bool
+    modes: Sequence[str | Json]
+    commands: Sequence[str | Json]
+    prompt_capabilities: Sequence[PromptCapability]
+    mcp_capabilities: Sequence[McpCapability]
+    list_sessions: bool
+    page_size: int
+    resume_session: bool
+    close_session: bool
+    delete_session: bool
+    additional_directories: bool
+    system_prompt: bool | Literal["override"]
+    strict: bool
+    replay_pauses: bool
+    chaos: int | None
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,8 +67,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     logout: bool = False
     modes: list[str | Json] = []
     commands: list[str | Json] = []
-    prompt_capabilities: list[Literal["image", "audio", "embeddedContext"]] = []
-    mcp_capabilities: list[Literal["http", "sse"]] = []
+    prompt_capabilities: list[PromptCapability] = []
+    mcp_capabilities: list[McpCapability] = []
     list_sessions: bool = False
     page_size: Annotated[int, msgspec.Meta(ge=1)] = 50
     resume_session: bool = False

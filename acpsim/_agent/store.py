@@ -1,11 +1,10 @@
 """What outlives a process, as if on disk: sessions and counters."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from acpsim._rpc.codec import encode
+from acpsim._base.match import Series
 from acpsim._rpc.messages import Json
 
 
@@ -22,23 +21,6 @@ class Session(msgspec.Struct, eq=False):
     history: list[bytes | list[Json]] = []
 
 
-def update_line(session_id: str, update: Json) -> bytes:
-    params = encode({"sessionId": session_id, "update": update})
-    return b'{"jsonrpc":"2.0","method":"session/update","params":' + params + b"}"
-
-
-def history_lines(session: Session) -> Iterator[bytes]:
-    """The conversation so far, as a load replays it."""
-    for entry in session.history[:]:
-        if isinstance(entry, bytes):
-            yield entry
-        else:
-            for block in entry:
-                yield update_line(
-                    session.id, {"sessionUpdate": "user_message_chunk", "content": block}
-                )
-
-
 class Store:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
@@ -51,6 +33,10 @@ class Store:
         """Count one more of something, and say how many there have been."""
         self._counts[name] = total = self._counts.get(name, 0) + 1
         return total
+
+    def next_of(self, value: Any, key: str) -> Any:
+        """The answer that is due from a sequence. Anything else is its own answer."""
+        return value.at(self.count(key) - 1) if isinstance(value, Series) else value
 
     def counted(self, name: str) -> int:
         return self._counts.get(name, 0)

@@ -4,10 +4,9 @@ import fcntl
 import os
 import sys
 import threading
-from pathlib import Path
 from typing import BinaryIO
 
-from acpsim._agent.agent import FakeAgent
+from acpsim._agent.agent import FakeAgent, supervisor_of
 from acpsim._check_client.scratch import Scratch
 from acpsim.faults._catalogue import from_words
 from acpsim.steps import hang, say, think
@@ -16,17 +15,6 @@ PROMPT = "hello"
 # Each chunk has a multi-byte character for `split-utf8`, and none has anything to mark up.
 CHUNKS = ("Ça va, ", "naïve 世界 ", "and 🌍 too")
 REPLY = "".join(CHUNKS)
-
-
-class _Fired(list[str]):
-    """Leaves a mark at once, as the process may be killed at any time."""
-
-    def __init__(self, mark: Path) -> None:
-        self._mark = mark
-
-    def append(self, name: str) -> None:
-        self._mark.touch()
-        super().append(name)
 
 
 def _end_with_the_run(lifeline: BinaryIO) -> None:
@@ -42,7 +30,7 @@ def _main(folder: str, turn: str, *faults: str) -> None:
     threading.Thread(target=_end_with_the_run, args=[lifeline], daemon=True).start()
     steps = [think("Working"), hang()] if turn == "hold" else [say(chunk) for chunk in CHUNKS]
     agent = FakeAgent(script={lambda text: True: steps}, faults=list(map(from_words, faults)))
-    agent._shared.fired = _Fired(scratch.fired)
+    supervisor_of(agent).on_fire(lambda name: scratch.fired.touch())  # a kill may come at any time
     agent.serve_stdio(transcript=scratch.transcript, state=scratch.state)
 
 

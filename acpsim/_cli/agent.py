@@ -3,14 +3,14 @@
 import argparse
 from typing import Any
 
-from acpsim._agent.agent import FakeAgent
+from acpsim._agent.agent import FakeAgent, supervisor_of
 
 _SWITCHES = {
-    "--load-session": "offer session/load (the default)",
-    "--resume-session": "offer session/resume",
-    "--list-sessions": "offer session/list",
-    "--close-session": "offer session/close",
-    "--delete-session": "offer session/delete",
+    "--load-session": "offer to load sessions (the default)",
+    "--resume-session": "offer to resume sessions",
+    "--list-sessions": "offer to list sessions",
+    "--close-session": "offer to close sessions",
+    "--delete-session": "offer to delete sessions",
     "--additional-directories": "take additionalDirectories",
     "--system-prompt": "take a systemPrompt to append",
     "--require-auth": "refuse sessions until authenticate",
@@ -21,15 +21,15 @@ _SWITCHES = {
 _VALUES: dict[str, tuple[type, str, str]] = {
     "--chaos": (int, "SEED", "draw legal faults, write boundaries and delays from a seed"),
     "--replay": (str, "FILE", "play the agent's side of a transcript"),
-    "--load-error": (str, "MESSAGE", "refuse session/load"),
-    "--reject-config": (str, "MESSAGE", "refuse session/set_config_option"),
+    "--load-error": (str, "MESSAGE", "refuse to load a session"),
+    "--reject-config": (str, "MESSAGE", "refuse to set a config option"),
     "--protocol-version": (int, "N", "what initialize answers"),
-    "--session-id": (str, "ID", "what every session/new answers"),
-    "--page-size": (int, "N", "sessions on a page of session/list"),
+    "--session-id": (str, "ID", "the id of every new session"),
+    "--page-size": (int, "N", "sessions on a page of their list"),
 }
 _LISTS = {
     "--fault": ("faults", "NAME[:KEY=VALUE,…]", "turn a fault on, as in big-frame:size=99999"),
-    "--history": ("history", "TEXT", "a chunk that session/load replays"),
+    "--history": ("history", "TEXT", "a chunk that a load replays"),
     "--mode": ("modes", "ID", "offer a mode"),
     "--slash-command": ("commands", "NAME", "offer a slash command"),
     "--auth-method": ("auth_methods", "ID", "offer a way to authenticate"),
@@ -58,4 +58,4 @@ def run(args: argparse.Namespace) -> int:
         from acpsim.faults._catalogue import from_words
 
         options["faults"] = [from_words(words) for words in options["faults"]]
-    FakeAgent(**options)._serve_stdio(transcript, state, keep=False)
+    supervisor_of(FakeAgent(**options)).serve_stdio(transcript, state, keep=False)

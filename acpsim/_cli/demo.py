@@ -33,20 +33,21 @@ async def _play(agent: FakeAgent) -> list[str]:
         outcomes = [f"echo       the reply was {(await session.prompt('hello')).text!r}"]
 
         await session.prompt("ask")
-        chosen = agent.answers["session/request_permission"]["outcome"]["optionId"]
+        (answer,) = agent.answers.values()
+        chosen = answer["outcome"]["optionId"]
         outcomes.append(f"ask        the client chose {chosen!r}")
 
         await session.prompt("malformed")
-        code = agent.failures["session/request_permission"].code
-        outcomes.append(f"malformed  the client refused it with {code}")
+        (refusal,) = agent.failures.values()
+        outcomes.append(f"malformed  the client refused it with {refusal.code}")
 
         await session.prompt("read")
-        outcomes.append(
-            f"read       the client gave {agent.answers['fs/read_text_file']['content']!r}"
-        )
+        *_, answer = agent.answers.values()
+        outcomes.append(f"read       the client gave {answer['content']!r}")
+        prompt = agent.received[2]["method"]  # it followed the handshake and the new session
 
         async def cancel_the_fifth() -> None:
-            await agent.wait_for("session/prompt", count=5)
+            await agent.wait_for(prompt, count=5)
             await session.cancel()
 
         async with anyio.create_task_group() as tasks:

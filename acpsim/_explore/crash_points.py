@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 import msgspec
 
 from acpsim._fault import Fault, Moment, Wire
-from acpsim._protocol.v1.methods import session_of
-from acpsim._rpc.messages import Json
-from acpsim._traffic.events import OTHER
+from acpsim._protocol.events import Prompt, session_of
+from acpsim._traffic.events import Event
+from acpsim._traffic.exchanges import Exchange
 from acpsim._transcript.transcript import Transcript
 
 _EXIT_CODE = 1
@@ -35,7 +34,7 @@ class Crash(msgspec.Struct, frozen=True):
 def crashes_in(transcript: Transcript, after_spawn: int) -> Iterator[Crash]:
     """Every point in the processes that were started later than `after_spawn`."""
     namers: dict[int, _Namer] = {}
-    for event in transcript.events:
+    for event, exchange in zip(transcript.events, transcript._traffic.at, strict=True):
         spawn = event.process
         if spawn <= after_spawn:
             continue
@@ -45,7 +44,7 @@ def crashes_in(transcript: Transcript, after_spawn: int) -> Iterator[Crash]:
             yield Crash(spawn, "start", 0, f"at start{where}")
         elif event.kind == "line":
             namer = namers[spawn]
-            name = namer.name(event.side, event.message) + where
+            name = namer.name(event, exchange) + where
             yield Crash(spawn, "before", namer.messages, f"before {name}")
             if event.side == "agent":
                 yield Crash(spawn, "inside", namer.messages, f"inside {name}")
@@ -58,25 +57,27 @@ class _Namer:
     def __init__(self) -> None:
         self.messages = 0
         self._counts: Counter[tuple[str, str]] = Counter()
-        self._requests: dict[tuple[str, Any], str] = {}
-        self._open: dict[Any, tuple[Any, str]] = {}
+        self._open: dict[Exchange | None, str] = {}
 
-    def name(self, side: str, message: Json | None) -> str:
+    def name(self, event: Event, exchange: Exchange | None) -> str:
         self.messages += 1
-        if message is None:
-            return self._counted("line that is no message", "")
-        if "method" not in message:
-            if side == "agent":
-                self._open.pop(message["id"], None)
-            return f"the answer to {self._requests.pop((OTHER[side], message['id']), 'nothing')}"
-        session = session_of(message.get("params"))
-        during = [name for its, name in self._open.values() if its == session and side == "agent"]
-        method = "prompt" if message["method"] == "session/prompt" else message["method"]
-        name = self._counted(method, f" of {during[0]}" if during else "")
-        if "id" in message:
-            self._requests[side, message["id"]] = name
-            if side == "client" and session is not None:
-                self._open[message["id"]] = (session, name)
+        if (message := event.message) is None:
+            return self._counted("line that is not JSON-RPC", "")
+        if exchange is None or "method" not in message:
+            return f"the answer to {self._open.pop(exchange, 'nothing')}"
+        session, within = session_of(exchange.params), ""
+        if event.side == "agent" and session is not None:
+            asked = (
+                n
+                for e, n in self._open.items()
+                if e and e.side == "client" and session_of(e.params) == session
+            )
+            within = next((f" of {name}" for name in asked), "")
+        name = self._counted(
+            "prompt" if isinstance(exchange.meaning, Prompt) else exchange.method, within
+        )
+        if exchange.is_request:
+            self._open[exchange] = name
         return name
 
     def _counted(self, what: str, within: str) -> str:

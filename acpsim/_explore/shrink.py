@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from acpsim._agent.agent import fake_agent
-from acpsim._agent.mischief import draw_chaos
+from acpsim._agent.agent import fake_agent, supervisor_of
 from acpsim._base.errors import InputError
 from acpsim._explore.trial import MakeAgent, Scenario, run_trial, time_limit
 from acpsim._fault import Fault
@@ -27,7 +26,7 @@ async def shrink_chaos(
     healthy, error = await run_trial(scenario, agent, (), limit)
     if error:
         raise InputError("the scenario fails with no chaos, so there is nothing to cut") from error
-    drawn = [ready.fault for ready in draw_chaos(seed, healthy._shared.faults)]
+    drawn = supervisor_of(healthy).draw_chaos(seed)
     if not await fails(drawn):
         raise InputError(f"the scenario passes under chaos={seed}, so there is nothing to cut")
 

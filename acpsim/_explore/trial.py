@@ -7,8 +7,7 @@ import anyio
 import anyio.lowlevel
 
 from acpsim import _registry
-from acpsim._agent.agent import FakeAgent
-from acpsim._agent.mischief import ReadyFault
+from acpsim._agent.agent import FakeAgent, supervisor_of
 from acpsim._base.errors import InputError
 from acpsim._base.runtime import is_being_cancelled
 from acpsim._fault import Fault
@@ -24,7 +23,7 @@ async def run_trial(
     agent = make_agent() if callable(make_agent) else None
     if not isinstance(agent, FakeAgent) or agent.specs:
         raise InputError("agent= makes a new agent for each run: lambda: fake_agent(…)")
-    agent._shared.faults = [*agent._shared.faults, *map(ReadyFault, faults)]
+    supervisor_of(agent).add_faults(faults)
     error = await _outcome(scenario, agent, timeout)
     try:
         agent.close()

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from acpsim._agent.agent import FakeAgent
+from acpsim._agent.agent import FakeAgent, supervisor_of
 from acpsim._base.errors import InputError, suggestion
 from acpsim._fault import LEGALITIES, Fault
 
@@ -24,7 +24,7 @@ def allowed_rules(node: pytest.Item) -> set[str]:
 
 
 def judge_client(agent: FakeAgent, allowed: set[str]) -> None:
-    for child in list(agent._shared.live):
+    for child in supervisor_of(agent).children:
         if child.stdout.buffer:  # the client owes no answer to what it has not even read
             child.exit(-9)
     if broken := [found for found in agent.client_violations if found.rule not in allowed]:
@@ -60,12 +60,12 @@ def sections(agents: list[FakeAgent]) -> list[tuple[str, str]]:
     spawned = [(n, agent) for n, agent in enumerate(agents, 1) if agent.transcript.events]
     found = []
     for number, agent in spawned[-_MOST_TRANSCRIPTS:]:
-        shared = agent._shared
+        supervisor = supervisor_of(agent)
         lines = [str(agent.transcript)]
-        if faults := [ready.fault for ready in shared.faults + shared.chaos]:
+        if faults := supervisor.faults:
             lines.insert(0, f"faults={faults!r}")
-        if shared.options.chaos is not None:
-            lines.insert(0, f"chaos={shared.options.chaos}")
+        if supervisor.chaos_seed is not None:
+            lines.insert(0, f"chaos={supervisor.chaos_seed}")
         which = f" of agent {number} of {len(agents)}" if len(agents) > 1 else ""
         found.append((f"acpsim transcript{which}", "\n".join(lines)))
     return found

@@ -4,100 +4,12 @@ Each function takes `spawns=` to apply to some spawns only. `ALL` holds one of e
 """
 
 from acpsim._fault import Fault, Wire
-from acpsim.faults._catalogue import ALL
+from acpsim.faults._catalogue import ALL, MAKERS
 from acpsim.faults._chaos import chaos
-from acpsim.faults._illegal import (
-    cancel_as_end_turn,
-    duplicate_response,
-    eof_before_exit,
-    escape_prefix,
-    exit_at,
-    ignore_cancel,
-    invalid_field,
-    json_noise,
-    stdout_noise,
-    stray_response,
-)
-from acpsim.faults._legal import (
-    auth_required,
-    big_frame,
-    burst,
-    coalesce,
-    empty_turn,
-    error_data,
-    hold_permission,
-    id_collision,
-    id_reuse,
-    idle_update,
-    load_replay,
-    odd_options,
-    parallel_permissions,
-    random_delays,
-    random_splits,
-    read_missing,
-    silent_tool,
-    slow_reader,
-    slow_start,
-    split_utf8,
-    stderr_flood,
-    string_ids,
-    trickle,
-    unknown_request,
-)
-from acpsim.faults._unspecified import (
-    crlf,
-    early_update,
-    ignore_shutdown,
-    late_update,
-    null_result,
-    shell_command,
-    unknown_update,
-)
+from acpsim.faults._illegal import *  # noqa: F403
+from acpsim.faults._legal import *  # noqa: F403
+from acpsim.faults._unspecified import *  # noqa: F403
 
-__all__ = [
-    "ALL",
-    "Fault",
-    "Wire",
-    "auth_required",
-    "big_frame",
-    "burst",
-    "cancel_as_end_turn",
-    "chaos",
-    "coalesce",
-    "crlf",
-    "duplicate_response",
-    "early_update",
-    "empty_turn",
-    "eof_before_exit",
-    "error_data",
-    "escape_prefix",
-    "exit_at",
-    "hold_permission",
-    "id_collision",
-    "id_reuse",
-    "idle_update",
-    "ignore_cancel",
-    "ignore_shutdown",
-    "invalid_field",
-    "json_noise",
-    "late_update",
-    "load_replay",
-    "null_result",
-    "odd_options",
-    "parallel_permissions",
-    "random_delays",
-    "random_splits",
-    "read_missing",
-    "shell_command",
-    "silent_tool",
-    "slow_reader",
-    "slow_start",
-    "split_utf8",
-    "stderr_flood",
-    "stdout_noise",
-    "stray_response",
-    "string_ids",
-    "trickle",
-    "unknown_request",
-    "unknown_update",
-]
+__all__ = ["ALL", "Fault", "Wire", "chaos"]
+__all__ += [maker.__name__ for maker in MAKERS.values()]
+__all__.sort()

@@ -1,5 +1,6 @@
 """The faults by name."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -8,9 +9,8 @@ from acpsim._base.errors import InputError, suggestion
 from acpsim._base.names import snake_case
 from acpsim._fault import Fault
 from acpsim.faults import _illegal, _legal, _unspecified
-from acpsim.faults._making import Maker
 
-MAKERS: dict[str, Maker] = {
+MAKERS: dict[str, Callable[..., Fault]] = {
     name.replace("_", "-"): maker
     for module in (_legal, _unspecified, _illegal)
     for name, maker in vars(module).items()

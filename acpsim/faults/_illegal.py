@@ -1,15 +1,22 @@
 """Breaches, and the agent's death. A client must recover or fail clearly, and not hang."""
 
 from acpsim._base.errors import InputError
-from acpsim.faults import _legal
-from acpsim.faults._legal import Count, Parts, Seconds, wire
-from acpsim.faults._making import fault
+from acpsim.faults import _making
+from acpsim.faults._making import (
+    Count,
+    Parts,
+    Seconds,
+    Spawns,
+    before,
+    fault,
+    wire,
+)
 from acpsim.steps import close_stdout, crash, raw, sleep, think, update
 
 
 @fault("illegal", "a plain log line is on stdout", outcome="either", rule="not-json-rpc")
-def stdout_noise() -> Parts:
-    return _legal.before(raw("INFO loading the model\n"))
+def stdout_noise(*, spawns: Spawns = None) -> Parts:
+    return before(raw("INFO loading the model\n"))
 
 
 @fault(
@@ -18,8 +25,8 @@ def stdout_noise() -> Parts:
     outcome="either",
     rule="not-json-rpc",
 )
-def json_noise() -> Parts:
-    return _legal.before(raw('42\n{"level":"info","id":{{requestId}},"msg":"prompt received"}\n'))
+def json_noise(*, spawns: Spawns = None) -> Parts:
+    return before(raw('42\n{"level":"info","id":{{requestId}},"msg":"prompt received"}\n'))
 
 
 @fault(
@@ -28,24 +35,24 @@ def json_noise() -> Parts:
     outcome="either",
     rule="not-json-rpc",
 )
-def escape_prefix(method: str = "session/prompt") -> Parts:
-    return _legal.before(raw(b"\x1b]0;agent\x07"), method=method)
+def escape_prefix(method: str = "session/prompt", *, spawns: Spawns = None) -> Parts:
+    return before(raw(b"\x1b]0;agent\x07"), method=method)
 
 
 @fault("illegal", "a response has an id never issued", outcome="either", rule="stray-response")
-def stray_response() -> Parts:
-    return _legal.before(raw('{"jsonrpc":"2.0","id":987654321,"result":{}}\n'))
+def stray_response(*, spawns: Spawns = None) -> Parts:
+    return before(raw('{"jsonrpc":"2.0","id":987654321,"result":{}}\n'))
 
 
 @fault("illegal", "a request is answered twice", outcome="either", rule="duplicate-response")
-def duplicate_response(method: str = "session/new") -> Parts:
+def duplicate_response(method: str = "session/new", *, spawns: Spawns = None) -> Parts:
     return wire(answer_twice=method)
 
 
 @fault("illegal", "an update has null in a required field", outcome="either", rule="schema")
-def invalid_field() -> Parts:
+def invalid_field(*, spawns: Spawns = None) -> Parts:
     content = {"type": "text", "text": None}
-    return _legal.before(update({"sessionUpdate": "agent_message_chunk", "content": content}))
+    return before(update({"sessionUpdate": "agent_message_chunk", "content": content}))
 
 
 @fault(
@@ -54,20 +61,20 @@ def invalid_field() -> Parts:
     outcome="either",
     rule="unanswered-request",
 )
-def ignore_cancel() -> Parts:
+def ignore_cancel(*, spawns: Spawns = None) -> Parts:
     return wire(on_cancel="ignore")
 
 
 @fault(
     "illegal", "a cancelled turn ends with end_turn", outcome="either", rule="cancel-stop-reason"
 )
-def cancel_as_end_turn() -> Parts:
+def cancel_as_end_turn(*, spawns: Spawns = None) -> Parts:
     return wire(on_cancel="end_turn")
 
 
 @fault("illegal", "stdout closes in mid-turn, and the process lives on a while", outcome="error")
-def eof_before_exit(seconds: Seconds = 2) -> Parts:
-    return _legal.before(think("Working"), close_stdout(), sleep(seconds), crash(1))
+def eof_before_exit(seconds: Seconds = 2, *, spawns: Spawns = None) -> Parts:
+    return before(think("Working"), close_stdout(), sleep(seconds), crash(1))
 
 
 @fault("illegal", "the process exits, by default in mid-turn", outcome="error")
@@ -78,6 +85,8 @@ def exit_at(
     after: Count | None = None,
     inside: Count | None = None,
     code: int = 1,
+    *,
+    spawns: Spawns = None,
 ) -> Parts:
     """Exit at `start`, on a `method`, or `before`, `after` or `inside` the n-th message.
 
@@ -92,5 +101,5 @@ def exit_at(
     if points:
         return wire(exit_point=points[0])
     if method is not None:
-        return _legal.before(crash(code), method=method)
-    return _legal.before(think("Working"), crash(code))
+        return _making.before(crash(code), method=method)
+    return _making.before(think("Working"), crash(code))

@@ -1,42 +1,67 @@
-"""Turns a function that gives a fault's parts into one that gives the fault."""
+"""What faults are made with. `@fault` turns a function that gives the parts into a maker."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any, ParamSpec
 
 import msgspec
+from msgspec import Meta
 
 from acpsim._base.errors import InputError, suggestion
-from acpsim._fault import Fault, Legality
+from acpsim._fault import Fault, Legality, Stage, Wire
+from acpsim.steps import Steps, update
 
-Maker = Callable[..., Fault]
+P = ParamSpec("P")
+Spawns = Sequence[int] | None
+Parts = dict[str, Any]
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(ge=0)]
 
-_SPAWNS = inspect.Parameter(
-    "spawns", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Sequence[int] | None
+COMMANDS = update(
+    {
+        "sessionUpdate": "available_commands_update",
+        "availableCommands": [{"name": "help", "description": "Say what the agent can do"}],
+    }
 )
 
 
-def fault(legality: Legality, summary: str, **fields: Any) -> Callable[[Callable[..., Any]], Maker]:
-    """The function's name names the fault. Its parameters are checked, and `spawns` joins them."""
+def before(*steps: Steps, method: str = "session/prompt") -> Parts:
+    return {"hooks": {method: {"before": steps}}}
 
-    def decorate(parts: Callable[..., dict[str, Any]]) -> Maker:
-        name, own = parts.__name__.replace("_", "-"), inspect.signature(parts)
-        signature = own.replace(
-            parameters=[*own.parameters.values(), _SPAWNS], return_annotation=Fault
-        )
+
+def after(*steps: Steps, method: str = "session/prompt") -> Parts:
+    return {"hooks": {method: {"after": steps}}}
+
+
+def wire(**settings: Any) -> Parts:
+    return {"wire": Wire(**settings)}
+
+
+def staged(stage: type[Stage], setting: Any = None) -> Parts:
+    """For what no step and no setting of `Wire` can do."""
+    return wire(_stages=((stage, setting),))
+
+
+def fault(
+    legality: Legality, summary: str, **fields: Any
+) -> Callable[[Callable[P, Parts]], Callable[P, Fault]]:
+    """The function's name names the fault. Its parameters are checked, and `spawns` is applied."""
+
+    def decorate(parts: Callable[P, Parts]) -> Callable[P, Fault]:
+        name = parts.__name__.replace("_", "-")
+        signature = inspect.signature(parts).replace(return_annotation=Fault)
 
         @wraps(parts)
-        def make(*args: Any, **kwargs: Any) -> Fault:
+        def make(*args: P.args, **kwargs: P.kwargs) -> Fault:
             given = _checked(name, signature, args, kwargs)
             code = f"faults.{parts.__name__}({', '.join(f'{k}={v!r}' for k, v in given.items())})"
-            spawns = given.pop("spawns", None)
+            made = parts(*args, **kwargs)
             return Fault(
-                name, legality, summary, spawns=spawns, code=code, **fields, **parts(**given)
+                name, legality, summary, spawns=given.get("spawns"), code=code, **fields, **made
             )
 
         make.__signature__ = signature  # type: ignore[attr-defined]
-        make.__annotations__ = {n: p.annotation for n, p in signature.parameters.items()}
         make.__doc__ = parts.__doc__ or f"{summary[0].upper()}{summary[1:]}."
         return make
 

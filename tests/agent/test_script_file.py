@@ -7,7 +7,7 @@ import pytest
 
 from acpsim import AgentSpawnSpec, InputError, RpcError, fake_agent, fake_client, faults, steps
 from acpsim._agent.options import Options
-from acpsim._agent.script_file import load_options
+from acpsim._agent.script.file import load_options
 from acpsim.steps import ask, close_stdout, crash, hang, say, think, tool
 
 SAMPLE = Path(__file__).parents[1] / "samples/script-v1.yaml"

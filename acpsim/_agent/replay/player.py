@@ -11,15 +11,15 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from acpsim._agent import acp, offers, turns
-from acpsim._agent.context import Context
-from acpsim._agent.link import Link
+from acpsim._agent.connection import Connection
 from acpsim._agent.replay.comparison import Renaming
 from acpsim._agent.replay.recording import Entry, Recording
+from acpsim._agent.request import Request
 from acpsim._agent.scheduler import Signal, Work
+from acpsim._agent.steps.interpreter import answer_to_cancel
+from acpsim._agent.turns import CANCELLED
 from acpsim._base.errors import Mismatch, RpcError, shorten
-from acpsim._protocol.v1.capabilities import OPENS_SESSION
-from acpsim._protocol.v1.methods import session_of
+from acpsim._protocol.events import Cancel, RunCommand, Update, session_of
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json, RequestId, error_from_json
 from acpsim._rpc.peer import CANCEL_REQUEST
@@ -31,19 +31,19 @@ _DEPARTS = "the client departs from the recording"
 class Claim:
     """A live call that stands for a recorded one."""
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, request: Request) -> None:
+        self.request = request
         self.waiting, self.decided = Signal(), Signal()
         self.answered, self.cancelled = Signal(), Signal()
 
     def recorded_answer(self) -> Work[Any]:
         self.waiting.set()
-        if not self.context.call.is_request:
+        if not self.request.call.is_request:
             return None
         yield self.decided
-        if self.decided.value == turns.CANCELLED:
-            self.context.cancelled_with = turns.CANCELLED
-            return (yield from turns.answer_to_cancel(self.context))
+        if self.decided.value == CANCELLED:
+            self.request.cancelled_with = CANCELLED
+            return (yield from answer_to_cancel(self.request))
         return self.decided.value
 
 
@@ -54,9 +54,9 @@ class Replay:
     calls and skip others, so it may go on from any recorded call, and may load its session.
     """
 
-    def __init__(self, recording: Recording, link: Link) -> None:
-        self._link = link
-        self._store = link.shared.store
+    def __init__(self, recording: Recording, connection: Connection) -> None:
+        self._connection = connection
+        self._store = connection.store
         spawn = self._store.count("replay/spawn")
         number = spawn - self._store.counted(_INTERRUPTED)
         self._recovering = number < spawn or number > len(recording.tracks)
@@ -71,24 +71,26 @@ class Replay:
         self._skipped: set[Entry] = set()
         self._withdrawn = {entry.call for entry in self._track if entry.kind == "cancel"}
 
-    def claim(self, context: Context) -> Claim | None:
+    def claim(self, request: Request) -> Claim | None:
         """The recorded call that this one stands for; None leaves it to the fake agent."""
-        link, method = self._link, context.call.method
-        acp.require_login(context)
-        entry = next((e for e in self._candidates() if not self._difference(e, context)), None)
+        connection, role = self._connection, request.method.role
+        request.require_login()
+        entry = next((e for e in self._candidates() if not self._difference(e, request)), None)
         if entry is None:
-            own = ["authenticate"] * link.options.require_auth + [*link.shared.methods]
-            if method in own + ["session/load", "session/resume"] * self._recovering:
+            logs_in = role == "login" and connection.options.require_auth
+            recovers = role == "reopen" and self._recovering
+            if logs_in or recovers or request.call.method in connection.behaviour.methods:
                 return None
-            raise Mismatch(self._explain(context))
+            raise Mismatch(self._explain(request))
+        self._version = request.version
         self._unclaimed.remove(entry)
-        claim = self._claims[entry] = Claim(context)
-        self._live_ids[True, entry.data.get("id")] = context.call.id
-        if method in OPENS_SESSION:
-            self._name_session(entry, context)
-        elif method == "session/cancel":
-            self._cancel_hooks(session_of(context.params))
-        context.call.on_cancel = partial(self._on_cancel_request, entry, claim)
+        claim = self._claims[entry] = Claim(request)
+        self._live_ids[True, entry.data.get("id")] = request.call.id
+        if role in ("create", "reopen"):
+            self._name_session(entry, request)
+        elif role == "cancel":
+            self._cancel_hooks(session_of(request.params))
+        request.call.on_cancel = partial(self._on_cancel_request, entry, claim)
         self._furthest = max(self._furthest, entry.place)
         self._arrived.set()
         return claim
@@ -117,15 +119,15 @@ class Replay:
     def _cancel_hooks(self, session_id: object) -> None:
         """A cancel stops a prompt's hooks as usual. The recording decides once they are over."""
         for claim in list(self._claims.values()):
-            context = claim.context
-            in_hooks = context.call.method == "session/prompt" and not claim.waiting.is_set
-            if in_hooks and session_of(context.params) == session_id:
-                turns.cancel(context, turns.CANCELLED)
+            request = claim.request
+            in_hooks = request.method.role == "prompt" and not claim.waiting.is_set
+            if in_hooks and session_of(request.params) == session_id:
+                request.cancel(CANCELLED)
 
     def _on_cancel_request(self, entry: Entry, claim: Claim) -> None:
         if entry not in self._withdrawn:
             error = Mismatch(f"{_DEPARTS} by cancelling its {entry.data['method']}")
-            self._link.child.exit(1, error)
+            self._connection.child.exit(1, error)
         claim.cancelled.set()
 
     def _candidates(self) -> Iterator[Entry]:
@@ -147,33 +149,35 @@ class Replay:
                 ):
                     yield entry
 
-    def _difference(self, entry: Entry, context: Context) -> str | None:
+    def _difference(self, entry: Entry, request: Request) -> str | None:
         method, recorded = entry.data["method"], entry.data.get("params") or {}
-        if method != context.call.method or ("id" in entry.data) != context.call.is_request:
-            return f"method\n  recorded: {method}\n  received: {shorten(context.call.method)}"
-        if method == "initialize":
+        if method != request.call.method or ("id" in entry.data) != request.call.is_request:
+            return f"method\n  recorded: {method}\n  received: {shorten(request.call.method)}"
+        if request.method.role == "handshake":
             return None  # any client may play the recorded one's part
-        live = context.params or {}
+        live = request.params or {}
         if isinstance(recorded, dict) and isinstance(live, dict) and "cwd" in recorded:
             self._renaming.add_folder(recorded["cwd"], live.get("cwd"))
             recorded = {**recorded, "cwd": live.get("cwd")}
         return self._renaming.difference(recorded, live, f"{method} params")
 
-    def _explain(self, context: Context) -> str:
-        method = context.call.method
+    def _explain(self, request: Request) -> str:
+        method = request.call.method
         nearest = sorted(self._candidates(), key=lambda entry: entry.data["method"] != method)
         if not nearest:
-            params = shorten(encode(context.params).decode(), 200)
+            params = shorten(encode(request.params).decode(), 200)
             return f"{_DEPARTS}, which has no more calls, with {shorten(method)} {params}"
-        return f"{_DEPARTS} at {self._difference(nearest[0], context)}"
+        return f"{_DEPARTS} at {self._difference(nearest[0], request)}"
 
-    def _name_session(self, entry: Entry, context: Context) -> None:
+    def _name_session(self, entry: Entry, request: Request) -> None:
         """Let hooks speak of the session before the recorded answer opens it."""
-        params = context.params if isinstance(context.params, dict) else {}
+        params = request.params if isinstance(request.params, dict) else {}
         result = entry.response.data.get("result") if entry.response else None
         session_id = (result if isinstance(result, dict) else {}).get("sessionId")
         if isinstance(session_id := session_id or params.get("sessionId"), str):
-            context.known_session = acp.find_session(self._link, session_id, str(params.get("cwd")))
+            request.known_session = self._connection.find_session(
+                session_id, str(params.get("cwd"))
+            )
 
     def _await_call(self, entry: Entry) -> Work[None]:
         while entry not in self._claims:
@@ -193,7 +197,7 @@ class Replay:
         """A hook has replaced the answer, so leave out what led to it, but not other sessions'."""
         session_id = session_of(call.data.get("params"))
         for entry in self._track[call.place + 1 : response.place]:
-            is_cancel = entry.kind == "call" and entry.data["method"] == "session/cancel"
+            is_cancel = entry.kind == "call" and isinstance(entry.meaning, Cancel)
             if entry.kind == "send" or (is_cancel and entry not in self._claims):
                 if session_of(entry.data.get("params")) != session_id:
                     continue
@@ -204,51 +208,53 @@ class Replay:
                 self._unclaimed.remove(entry)
 
     def _pause_before(self, entry: Entry) -> Work[None]:
-        if self._link.options.replay_pauses and entry.place:
-            yield self._link.scheduler.timer(max(0, entry.at - self._track[entry.place - 1].at))
+        if self._connection.options.replay_pauses and entry.place:
+            yield self._connection.scheduler.timer(
+                max(0, entry.at - self._track[entry.place - 1].at)
+            )
 
     def _play(self, entry: Entry) -> Work[None]:
-        output = self._link.output
+        output = self._connection.output
         if entry.kind == "send":
             self._send(entry, self._renaming.apply(entry.data))
         elif entry.kind == "answer" and entry.call in self._claims:
             claim = self._claims[entry.call]
-            claim.decided.set(self._answer(claim.context, self._renaming.apply(entry.data)))
+            claim.decided.set(self._answer(claim.request, self._renaming.apply(entry.data)))
             yield claim.answered
             self._store.count(entry.call.key)
         elif entry.kind == "raw":
-            output.send_raw(entry.data)
+            self._connection.send_raw(entry.data)
         elif entry.kind == "stderr":
             yield from output.write_stderr(entry.data)
         elif entry.kind == "eof":
             yield from output.close_stdout()
         elif entry.kind == "exit":
-            output.exit_when_flushed(entry.data)
-        if output.drained:
-            yield output.drained
+            output.exit(entry.data)
+        yield from output.flushed()
 
-    def _answer(self, context: Context, response: Json) -> Any:
+    def _answer(self, request: Request, response: Json) -> Any:
         if "error" in response:
             return error_from_json(response["error"])
         result = response["result"]
-        if context.call.method == "initialize" and self._link.options.require_auth:
-            return {**result, "authMethods": offers.auth_methods(self._link)}
+        if request.method.role == "handshake" and self._connection.options.require_auth:
+            return {**result, "authMethods": request.version.auth_methods(self._connection)}
         return result
 
     def _send(self, entry: Entry, message: Json) -> None:
-        link, method, params = self._link, message["method"], message.get("params")
+        connection, method, params = self._connection, message["method"], message.get("params")
         fields = params if isinstance(params, dict) else {}
         if isinstance(named := fields.get("requestId"), str | int):
             fields["requestId"] = self._live_ids.get((method != CANCEL_REQUEST, named), named)
         if "id" in message:
             self._replies[entry] = Signal()
-            self._live_ids[False, message["id"]], answered = link.request(method, params)
-            link.scheduler.start(self._check_reply(entry, answered))
+            self._live_ids[False, message["id"]], answered = connection.request(method, params)
+            connection.scheduler.start(self._check_reply(entry, answered))
             return
-        session = link.sessions.get(str(fields.get("sessionId")))
-        if session and method == "session/update" and isinstance(fields.get("update"), dict):
-            link.remember(session, fields["update"], encode(message))
-        link.peer.notify(method, params)
+        session = connection.sessions.get(str(fields.get("sessionId")))
+        is_update = isinstance(entry.meaning, Update)
+        if session and is_update and self._version.is_history(fields["update"]):
+            connection.remember(session, encode(message))
+        connection.peer.notify(method, params)
 
     def _check_reply(self, entry: Entry, answered: Signal) -> Work[None]:
         yield answered
@@ -268,7 +274,7 @@ class Replay:
                 f"result\n  recorded: {shorten(encode(was).decode())}\n  received: {shorten(now)}"
             )
         expected, result = recorded["result"] or {}, result or {}
-        if entry.data["method"] == "terminal/create" and isinstance(result, dict):
+        if isinstance(entry.meaning, RunCommand) and isinstance(result, dict):
             self._renaming.terminals[str(expected.get("terminalId"))] = result.get("terminalId")
             return None
         return self._renaming.difference(expected, result, "result")

@@ -7,10 +7,12 @@ import msgspec
 
 from acpsim._agent.store import Store
 from acpsim._base.errors import InputError, shorten
+from acpsim._protocol.events import Meaning
 from acpsim._rpc.codec import encode
-from acpsim._rpc.messages import Json, RequestId, salvage
+from acpsim._rpc.messages import Json, salvage
 from acpsim._rpc.peer import CANCEL_REQUEST
-from acpsim._traffic.events import OTHER, Event
+from acpsim._traffic.events import Event
+from acpsim._traffic.exchanges import Connection
 from acpsim._transcript.transcript import Transcript
 
 _SHUTDOWN_CODES = (-2, -9, -15)
@@ -29,6 +31,7 @@ class Entry(msgspec.Struct, eq=False):
     key: str
     call: "Entry | None" = None
     response: "Entry | None" = None
+    meaning: Meaning | None = None
 
 
 class Recording:
@@ -59,7 +62,7 @@ class _Reader:
     def __init__(self, number: int) -> None:
         self._number = number
         self._track: list[Entry] = []
-        self._pending: dict[tuple[str, RequestId], Entry] = {}
+        self._connection = Connection()
         self._shutting_down = False
 
     def read(self, events: list[Event]) -> list[Entry]:
@@ -83,7 +86,7 @@ class _Reader:
         return self._shutting_down or (code in _SHUTDOWN_CODES and not self._is_owed())
 
     def _is_owed(self) -> bool:
-        return any(side == "client" for side, _ in self._pending)
+        return any(side == "client" for side, _ in self._connection.open)
 
     def _read_noise(self, event: Event) -> None:
         if event.kind == "line" and (message := salvage(event.data)):
@@ -94,22 +97,21 @@ class _Reader:
 
     def _read_message(self, event: Event, message: Json) -> None:
         from_client = event.side == "client"
-        if "method" not in message:
-            if call := self._pending.pop((OTHER[event.side], message["id"]), None):
-                call.response = self._add(
-                    "reply" if from_client else "answer", event, message, call
-                )
-            elif not from_client and message["id"] is not None:
+        exchange = self._connection.take(event.side, message, len(self._track))
+        if exchange is None:
+            if not from_client and message["id"] is not None:
                 self._add("raw", event, event.data + b"\n")
-        elif from_client and message["method"] == CANCEL_REQUEST:
-            params = message.get("params")
-            named = params.get("requestId") if isinstance(params, dict) else None
-            if isinstance(named, str | int) and (call := self._pending.get(("client", named))):
-                self._add("cancel", event, message, call)
+        elif exchange.answer:
+            call = self._track[exchange.index]
+            call.response = self._add("reply" if from_client else "answer", event, message, call)
+        elif from_client and exchange.method == CANCEL_REQUEST and not exchange.is_request:
+            named = exchange.params.get("requestId") if isinstance(exchange.params, dict) else None
+            if isinstance(named, str | int) and (
+                calls := self._connection.open.get(("client", named))
+            ):
+                self._add("cancel", event, message, self._track[calls[0].index])
         else:
-            entry = self._add("call" if from_client else "send", event, message)
-            if "id" in message:
-                self._pending[event.side, message["id"]] = entry
+            self._add("call" if from_client else "send", event, message).meaning = exchange.meaning
 
     def _add(self, kind: Kind, event: Event, data: Any, call: Entry | None = None) -> Entry:
         place = len(self._track)

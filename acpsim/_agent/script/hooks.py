@@ -4,12 +4,13 @@ from typing import Any
 
 import msgspec
 
-from acpsim._agent.context import Answered, Context, Scope
-from acpsim._agent.functions import play_answer
-from acpsim._agent.mischief import ReadyFault
+from acpsim._agent.faults import CheckedFault
+from acpsim._agent.request import Request
 from acpsim._agent.scheduler import Work
-from acpsim._agent.script import Hook
-from acpsim._protocol.v1.capabilities import has
+from acpsim._agent.script.functions import play_answer
+from acpsim._agent.script.rules import Hook
+from acpsim._agent.steps.scope import Answered, Scope
+from acpsim._protocol.events import has
 
 
 class _Due(msgspec.Struct):
@@ -17,22 +18,25 @@ class _Due(msgspec.Struct):
 
     hook: Hook
     key: str
-    fault: ReadyFault | None
+    fault: CheckedFault | None
 
 
 class DueHooks:
-    def __init__(self, context: Context) -> None:
-        link, method = context.link, context.call.method
-        self._context = context
-        self._next_of = link.shared.next_of
+    def __init__(self, request: Request) -> None:
+        connection, method = request.connection, request.call.method
+        self._request = request
+        self._next_of = connection.store.next_of
         sources = [
-            (ready.hooks, f"faults/{ready.fault.name}/{method}", ready)
-            for ready in link.mischief.faults
-            if all(has(link.capabilities, need) for need in ready.fault.needs)
+            (each.hooks, f"faults/{each.fault.name}/{method}", each)
+            for each in connection.faults.on
+            if all(has(connection.capabilities, need) for need in each.fault.needs)
         ]
         self._due = [
             _Due(self._next_of(hooks[method], key), key, fault)
-            for hooks, key, fault in (*sources, (link.shared.hooks, f"hooks/{method}", None))
+            for hooks, key, fault in (
+                *sources,
+                (connection.behaviour.hooks, f"hooks/{method}", None),
+            )
             if method in hooks
         ]
 
@@ -40,7 +44,7 @@ class DueHooks:
         for due in self._due:
             if answer := self._take(due, when):
                 # What a fault says is no part of the conversation, and a load does not repeat it.
-                scope = Scope(self._context, remembers=due.fault is None)
+                scope = Scope(self._request, remembers=due.fault is None)
                 try:
                     yield from play_answer(scope, answer)
                 except Answered:
@@ -54,10 +58,10 @@ class DueHooks:
         return result
 
     def _take(self, due: _Due, part: str) -> Any:
-        link = self._context.link
+        connection = self._request.connection
         value = self._next_of(getattr(due.hook, part), f"{due.key}/{part}")
-        if value and due.fault and not due.fault.settings and link.output.exit_code is None:
-            link.mischief.fire(due.fault)
+        if value and due.fault and not due.fault.settings and connection.output.exit_code is None:
+            connection.monitor.fire(due.fault.fault.name)
         return value
 
 

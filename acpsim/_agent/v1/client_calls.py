@@ -1,12 +1,12 @@
-"""The steps that call the client. One that fails raises StepFailed."""
+"""The steps that call the client or update it. One that fails raises StepFailed."""
 
+from collections.abc import Callable
 from typing import Any
 
-from acpsim._agent.context import Answered, Scope, StepFailed
 from acpsim._agent.scheduler import Signal, Unwind, Work
+from acpsim._agent.steps.scope import Answered, Scope, StepFailed, given
+from acpsim._agent.turns import CANCELLED
 from acpsim._base.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
-from acpsim._protocol.v1.capabilities import client_lacks
-from acpsim._protocol.v1.methods import METHODS, accept_result
 from acpsim._rpc.messages import Json, RequestId
 
 PERMISSION = "session/request_permission"
@@ -27,29 +27,58 @@ class Choice(str):
 
 
 def require(scope: Scope, method: str, params: Json) -> None:
-    if lacking := client_lacks(scope.context.link.capabilities, method, params):
+    request = scope.request
+    if lacking := request.version.dialect.client_lacks(
+        request.connection.capabilities, method, params
+    ):
         reason = f"{method} was not sent: the client did not advertise {lacking}"
         raise StepFailed(RpcError(METHOD_NOT_FOUND, reason))
 
 
-def request(scope: Scope, method: str, params: Any) -> Work[Any]:
-    sent = scope.context.link.request(method, _with_session(scope, method, params))
+def plan(scope: Scope, entries: list[Json]) -> Work[None]:
+    filled = [
+        {**entry, "content": scope.fill(text)}
+        if isinstance(text := entry.get("content"), str)
+        else entry
+        for entry in entries
+    ]
+    return update(scope, {"sessionUpdate": "plan", "entries": filled})
+
+
+def update(scope: Scope, update: Json) -> Work[None]:
+    session = scope.request.session
+    require(scope, "session/update", {"sessionId": session.id, "update": update})
+    kind = update["sessionUpdate"]
+    if kind == "current_mode_update" and isinstance(update.get("currentModeId"), str):
+        session.mode = update["currentModeId"]
+    elif kind == "session_info_update" and isinstance(update.get("title", 0), str | None):
+        session.title = update["title"]
+    elif kind == "config_option_update" and isinstance(update.get("configOptions"), list):
+        named = (o for o in update["configOptions"] if isinstance(o, dict) and "id" in o)
+        session.config |= {str(option["id"]): option.get("currentValue") for option in named}
+    scope.request.connection.store.save(session)
+    scope.update(update)
+    yield from scope.flushed()
+
+
+def send_request(scope: Scope, method: str, params: Any) -> Work[Any]:
+    sent = scope.request.connection.request(method, _with_session(scope, method, params))
     return (yield from _answer(scope, method, *sent))
 
 
 def notify(scope: Scope, method: str, params: Any) -> Work[None]:
-    scope.context.link.peer.notify(method, _with_session(scope, method, params))
+    scope.request.connection.peer.notify(method, _with_session(scope, method, params))
     yield from scope.flushed()
 
 
 def ask(scope: Scope, title: str, options: list[Json] | None, fields: Json) -> Work[Choice]:
-    call_id = scope.tool.id if scope.tool else fields.get("toolCallId") or new_call_id(scope)
-    tool_call = {"toolCallId": call_id, "title": scope.fill(title), **with_paths(scope, fields)}
+    call_id = scope.tool.id if scope.tool else fields.get("toolCallId") or scope.new_call_id()
+    tool_call = {"toolCallId": call_id, "title": scope.fill(title), **scope.with_paths(fields)}
     offered = _ALLOW_OR_REJECT if options is None else options
     answer = yield from _call(scope, PERMISSION, {"toolCall": tool_call, "options": offered})
-    outcome, call = answer["outcome"], scope.context.call
-    if outcome["outcome"] == "cancelled" and call.open and call.method == "session/prompt":
-        raise Answered({"stopReason": "cancelled"})
+    outcome, request = answer["outcome"], scope.request
+    if outcome["outcome"] == "cancelled" and request.call.open and request.method.role == "prompt":
+        raise Answered(CANCELLED)
     choice = Choice(outcome.get("optionId", "cancelled"))
     kinds = [option.get("kind") for option in offered if option.get("optionId") == choice]
     choice.allows = any(kind in ("allow_once", "allow_always") for kind in kinds)
@@ -59,17 +88,17 @@ def ask(scope: Scope, title: str, options: list[Json] | None, fields: Json) -> W
 
 
 def read_file(scope: Scope, path: str, line: int | None, limit: int | None) -> Work[Any]:
-    params = given(path=_path(scope, path), line=line, limit=limit)
+    params = given(path=scope.path(path), line=line, limit=limit)
     return (yield from _call(scope, "fs/read_text_file", params))["content"]
 
 
 def write_file(scope: Scope, path: str, content: str) -> Work[None]:
-    params = {"path": _path(scope, path), "content": scope.fill(content)}
+    params = {"path": scope.path(path), "content": scope.fill(content)}
     yield from _call(scope, "fs/write_text_file", params)
 
 
 def elicit(scope: Scope, message: str, schema: Json | None, url: str | None) -> Work[Json]:
-    context = scope.context
+    request = scope.request
     params: Json = {"message": scope.fill(message)}
     if url is None:
         params |= {
@@ -77,15 +106,17 @@ def elicit(scope: Scope, message: str, schema: Json | None, url: str | None) -> 
             "requestedSchema": schema or {"type": "object", "properties": {}},
         }
     else:
-        number = context.link.shared.store.count("elicitation")
+        number = request.connection.store.count("elicitation")
         params |= {"mode": "url", "elicitationId": f"elicit-{number}", "url": scope.fill(url)}
-    if not context.has_session:
-        params["requestId"] = context.call.id
+    if not request.has_session:
+        params["requestId"] = request.call.id
     elif scope.tool:
         params["toolCallId"] = scope.tool.id
     answer = yield from _call(scope, "elicitation/create", params)
     if url is not None and answer["action"] == "accept":
-        context.link.peer.notify("elicitation/complete", {"elicitationId": params["elicitationId"]})
+        request.connection.peer.notify(
+            "elicitation/complete", {"elicitationId": params["elicitationId"]}
+        )
     return answer
 
 
@@ -101,7 +132,7 @@ def run(
     params = given(
         command=command,
         args=args or None,
-        cwd=_path(scope, cwd or "."),
+        cwd=scope.path(cwd or "."),
         env=[{"name": k, "value": scope.fill(v)} for k, v in env.items()] if env else None,
         outputByteLimit=output_byte_limit,
     )
@@ -126,70 +157,49 @@ def run(
     return output
 
 
-def new_call_id(scope: Scope) -> str:
-    return f"call-{scope.context.link.shared.store.count('tool call')}"
-
-
-def with_paths(scope: Scope, fields: Json) -> Json:
-    """A tool call's fields, with the paths of its locations and diffs made absolute."""
-
-    def resolved(item: Any) -> Any:
-        if isinstance(item, dict) and isinstance(item.get("path"), str):
-            return {**item, "path": _path(scope, item["path"])}
-        return item
-
-    lists = {key: fields[key] for key in ("locations", "content") if key in fields}
-    return fields | {key: list(map(resolved, items)) for key, items in lists.items()}
-
-
-def given(**fields: Any) -> Json:
-    return {key: value for key, value in fields.items() if value is not None}
-
-
-def _path(scope: Scope, path: str) -> str:
-    return scope.context.resolve(scope.fill(path))
-
-
 def _with_session(scope: Scope, method: str, params: Any) -> Any:
-    sessionless = method not in METHODS or method in ("elicitation/complete", "$/cancel_request")
-    if sessionless or not isinstance(params, dict | None) or not scope.context.has_session:
+    known = method in scope.request.version.dialect.methods
+    sessionless = not known or method in ("elicitation/complete", "$/cancel_request")
+    if sessionless or not isinstance(params, dict | None) or not scope.request.has_session:
         return params
-    return {"sessionId": scope.context.session.id, **(params or {})}
+    return {"sessionId": scope.request.session.id, **(params or {})}
 
 
 def _send(scope: Scope, method: str, params: Json) -> tuple[RequestId, Signal]:
     require(scope, method, params)
-    return scope.context.link.request(method, _with_session(scope, method, params))
+    return scope.request.connection.request(method, _with_session(scope, method, params))
 
 
 def _call(scope: Scope, method: str, params: Json) -> Work[Json]:
-    return _checked(method, (yield from _answer(scope, method, *_send(scope, method, params))))
+    return _checked(
+        scope, method, (yield from _answer(scope, method, *_send(scope, method, params)))
+    )
 
 
 def _answer(
     scope: Scope, method: str, request_id: RequestId, answered: Signal, *, cancels: bool = True
 ) -> Work[Any]:
-    context = scope.context
+    request = scope.request
     if method == PERMISSION:
-        context.permissions.append(answered)
+        request.permissions.append(answered)
     try:
         yield answered
     except Unwind:
         # The client owes a permission request its own `cancelled` outcome: we must not prompt it.
         if cancels and method != PERMISSION:
-            context.link.peer.cancel_request(request_id)
+            request.connection.peer.cancel_request(request_id)
         raise
     if method == PERMISSION:
-        context.permissions.remove(answered)
+        request.permissions.remove(answered)
     result, error = answered.value
     if error:
         raise StepFailed(error)
     return result
 
 
-def _checked(method: str, result: Any) -> Json:
+def _checked(scope: Scope, method: str, result: Any) -> Json:
     try:
-        return accept_result(method, result)
+        return scope.request.version.dialect.accept_result(method, result)
     except RpcError as error:
         reason = f"the client's answer to {method} is not valid: {error.message}"
         raise StepFailed(RpcError(error.code, reason)) from None
@@ -200,12 +210,12 @@ def _create_terminal(scope: Scope, params: Json) -> Work[Json]:
     request_id, answered = _send(scope, method, params)
     try:
         return _checked(
-            method, (yield from _answer(scope, method, request_id, answered, cancels=False))
+            scope, method, (yield from _answer(scope, method, request_id, answered, cancels=False))
         )
     except StepFailed:
         raise
     except Unwind:
-        scope.context.link.scheduler.start(_release_once_created(scope, answered))
+        scope.request.connection.scheduler.start(_release_once_created(scope, answered))
         raise
 
 
@@ -218,7 +228,7 @@ def _release_once_created(scope: Scope, answered: Signal) -> Work[None]:
 
 def _release(scope: Scope, terminal: Json) -> tuple[RequestId, Signal]:
     method = "terminal/release"  # sent whatever a second `initialize` has advertised since
-    return scope.context.link.request(method, _with_session(scope, method, terminal))
+    return scope.request.connection.request(method, _with_session(scope, method, terminal))
 
 
 def _wait_for_exit(
@@ -227,9 +237,14 @@ def _wait_for_exit(
     method = "terminal/wait_for_exit"
     request_id, exited = _send(scope, method, terminal)
     if kill_after:
-        yield (exited, scope.context.link.scheduler.timer(kill_after))
+        yield (exited, scope.request.connection.scheduler.timer(kill_after))
     if killed := kill_after is not None and not exited.is_set:
         yield from _call(scope, "terminal/kill", terminal)
     # Releasing the terminal ends this wait, so it needs no cancelling.
     status = yield from _answer(scope, method, request_id, exited, cancels=False)
-    return _checked(method, status), killed
+    return _checked(scope, method, status), killed
+
+
+STEPS: dict[str, Callable[..., Work[Any]]] = {
+    step.__name__: step for step in (plan, update, notify, ask, read_file, write_file, elicit, run)
+} | {"request": send_request}

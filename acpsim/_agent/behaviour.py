@@ -1,4 +1,4 @@
-"""What the processes of one agent share: its behaviour, its store, and what the test can see."""
+"""What an agent is set to do: its options, script, hooks and faults, all checked."""
 
 from __future__ import annotations
 
@@ -6,43 +6,33 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from acpsim._agent.mischief import ReadyFault, draw_chaos, read_faults
+from acpsim._agent.faults import CheckedFault, draw_chaos, read_faults
 from acpsim._agent.options import BEHAVIOURS, Options, with_changes
-from acpsim._agent.script import Hooks, Rule, fixed_steps, read_hooks, read_script
+from acpsim._agent.script.rules import Hooks, Rule, fixed_steps, read_hooks, read_script
 from acpsim._agent.store import Store
 from acpsim._base.match import Series
-from acpsim._base.runtime import Changes
 
 if TYPE_CHECKING:
-    from acpsim._agent.link import Link
     from acpsim._agent.replay.recording import Recording
-    from acpsim._process.child import Child
 
 _DEFAULTS = Options()
 
 
-class Shared:
+class Behaviour:
     def __init__(self) -> None:
         self.options = _DEFAULTS
         self.methods: Mapping[str, Callable[..., Any]] = {}
         self.script: list[Rule] = []
         self.hooks: Hooks = {}
-        self.faults: list[ReadyFault] = []
-        self.chaos: list[ReadyFault] = []
+        self.faults: list[CheckedFault] = []
+        self.chaos: list[CheckedFault] = []
         self.replay: Recording | None = None
-
-        self.store = Store()
-        self.live: dict[Child, Link] = {}
-        self.open_gates: set[str] = set()
         self.used_rules: set[int] = set()
-        self.fired: list[str] = []
-        self.errors: list[BaseException] = []
-        self.changes = Changes()
 
-    def configure(self, given: dict[str, Any]) -> None:
+    def configure(self, given: dict[str, Any], store: Store) -> None:
         """Check all the changes, then make them: a bad one leaves everything as it was."""
         if isinstance(given.get("script"), str | os.PathLike):
-            from acpsim._agent.script_file import load_options
+            from acpsim._agent.script.file import load_options
 
             path = given.pop("script")
             given = {"script": None, **load_options(path), **given}
@@ -53,25 +43,19 @@ class Shared:
         self.options = options
         for name, value in read.items():
             setattr(self, name, value)
-            self.store.forget_counts(f"{name}/")
+            store.forget_counts(f"{name}/")
         if "script" in read:
             self.used_rules.clear()
         self.chaos = [] if options.chaos is None else draw_chaos(options.chaos, self.faults)
-        for link in list(self.live.values()):
-            link.take_options()
 
     def counts_spawns(self) -> bool:
         """Whether a later process is meant to differ from the first."""
         sequences = (rule.answer for rule in self.script if isinstance(rule.answer, Series))
         return (
-            any(ready.fault.spawns is not None for ready in self.faults)
+            any(each.fault.spawns is not None for each in self.faults)
             or any(step.name == "crash" for answer in sequences for step in fixed_steps(answer))
             or (self.replay is not None and len(self.replay.tracks) > 1)
         )
-
-    def next_of(self, value: Any, key: str) -> Any:
-        """The answer that is due from a sequence. Anything else is its own answer."""
-        return value.at(self.store.count(key) - 1) if isinstance(value, Series) else value
 
 
 def _read(name: str, value: Any) -> Any:

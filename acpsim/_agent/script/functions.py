@@ -6,11 +6,12 @@ A coroutine is never stepped inline, where a cancel scope in it would corrupt th
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from acpsim._agent.context import Answered, Context, Scope
-from acpsim._agent.interpreter import play
-from acpsim._agent.link import Link, Task
+from acpsim._agent.connection import Connection, Task
+from acpsim._agent.request import Request
 from acpsim._agent.scheduler import Group, Signal, Unwind, Work, forever
-from acpsim._agent.script import Answer, read_answer
+from acpsim._agent.script.rules import Answer, read_answer
+from acpsim._agent.steps.interpreter import play
+from acpsim._agent.steps.scope import Answered, Scope
 from acpsim._agent.store import Session
 from acpsim._base.errors import AcpsimError, InputError, RpcError
 from acpsim._base.match import Series
@@ -25,39 +26,39 @@ class LiveTurn:
     """The `Turn` that a script's function is given."""
 
     def __init__(self, scope: Scope) -> None:
-        context = self.context = scope.context
+        request = self.request = scope.request
         self._scope = scope
-        self.text: str = context.text
-        self.blocks: list[Json] = context.blocks
-        self.params: Any = context.params
-        self.match: Any = context.match
-        self.number: int = context.number
+        self.text: str = request.text
+        self.blocks: list[Json] = request.blocks
+        self.params: Any = request.params
+        self.match: Any = request.match
+        self.number: int = request.number
         self.task = Task()
-        self.group = Group(context.link.scheduler)
+        self.group = Group(request.connection.scheduler)
 
     @property
     def session(self) -> Session:
-        return self.context.session
+        return self.request.session
 
     async def do(self, *steps: Steps) -> Any:
         import anyio.lowlevel
 
-        link, flat = self.context.link, _flatten(steps)
+        connection, flat = self.request.connection, _flatten(steps)
         await anyio.lowlevel.checkpoint()
-        with link.child.lock:
-            is_live = self.task in link.tasks and link.child.returncode is None
+        with connection.child.lock:
+            is_live = self.task in connection.tasks and connection.child.returncode is None
             done = self.group.start(self._play(flat)) if is_live else None
         if done is None:
             await anyio.sleep(_TIME_FOR_A_CANCEL)
             raise AcpsimError("turn.do was called after its handler had ended")
         try:
-            link.child.wake()
-            await link.child.changes.until(lambda: done.is_set)
+            connection.child.wake()
+            await connection.child.changes.until(lambda: done.is_set)
         finally:
             if not done.is_set:
-                with link.child.lock:
+                with connection.child.lock:
                     self.group.cancel(done)
-                link.child.wake()
+                connection.child.wake()
         if isinstance(done.value, RpcError):
             raise done.value
         return done.value
@@ -74,14 +75,16 @@ def play_answer(scope: Scope, answer: Answer) -> Work[Any]:
     return play(scope, answer) if isinstance(answer, tuple) else _play_function(scope, answer)
 
 
-def call_user_method(context: Context, function: Callable[..., Any] | None) -> Work[Any]:
+def call_user_method(request: Request, function: Callable[..., Any] | None) -> Work[Any]:
     if function is None:
         return {}
     from acpsim._rpc.methods import Later, call_method
 
-    result = call_method(function, context.params)
+    result = call_method(function, request.params)
     if isinstance(result, Later):
-        result = yield from _in_task(context.link, result, Task(), Group(context.link.scheduler))
+        result = yield from _in_task(
+            request.connection, result, Task(), Group(request.connection.scheduler)
+        )
     return result
 
 
@@ -89,13 +92,13 @@ def _play_function(scope: Scope, function: Any) -> Work[None]:
     from inspect import isawaitable, iscoroutinefunction
 
     scope = scope.branch(fills=False)
-    turn, link = LiveTurn(scope), scope.context.link
+    turn, connection = LiveTurn(scope), scope.request.connection
     try:
         if iscoroutinefunction(function):  # its coroutine is made only when its task begins
-            answer = yield from _in_task(link, lambda: function(turn), turn.task, turn.group)
+            answer = yield from _in_task(connection, lambda: function(turn), turn.task, turn.group)
         elif isawaitable(answer := function(turn)):
             begun = answer
-            answer = yield from _in_task(link, lambda: begun, turn.task, turn.group)
+            answer = yield from _in_task(connection, lambda: begun, turn.task, turn.group)
     except RpcError as error:
         raise Answered(error) from None
     if isinstance(answer, Series):
@@ -104,29 +107,29 @@ def _play_function(scope: Scope, function: Any) -> Work[None]:
 
 
 def _in_task(
-    link: Link, begin: Callable[[], Awaitable[Any]], task: Task, group: Group
+    connection: Connection, begin: Callable[[], Awaitable[Any]], task: Task, group: Group
 ) -> Work[Any]:
     """Await `begin()`. The steps that it plays meanwhile are in `group`."""
-    if link.output.exit_code is not None:
+    if connection.output.exit_code is not None:
         yield from forever()
     finished = Signal()
 
     def done(result: Any, error: BaseException | None) -> None:
-        with link.child.lock:
+        with connection.child.lock:
             finished.set((result, error))
-        link.child.wake()
+        connection.child.wake()
 
-    link.tasks[task] = None
-    task.cancel = cancel = link.child.loop.start(begin, done)
+    connection.tasks[task] = None
+    task.cancel = cancel = connection.child.loop.start(begin, done)
     try:
         result, error = yield from group.wait(finished)
     except Unwind:
-        del link.tasks[task]
+        del connection.tasks[task]
         cancel()
         group.cancel()
-        link.scheduler.start(_watch_clean_up(finished))
+        connection.scheduler.start(_watch_clean_up(finished))
         raise
-    del link.tasks[task]
+    del connection.tasks[task]
     group.cancel()
     if error:
         raise error

@@ -6,16 +6,17 @@ from typing import Any, TypeAlias
 import msgspec
 
 from acpsim import steps
+from acpsim._agent.v1 import SESSIONLESS_METHODS
 from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._base.match import Matcher, Series, check_matcher, describe
-from acpsim._protocol.v1.methods import METHODS, check_spelling
+from acpsim._protocol.events import Prompt
+from acpsim._protocol.versions import dialect_for
 from acpsim._rpc.codec import encode
 from acpsim.steps import Step, _flatten
 
 # A Series holds answers of the other two forms.
 Answer: TypeAlias = tuple[Step, ...] | Callable[[Any], Any] | Series
 
-_SESSIONLESS_METHODS = ("initialize", "authenticate", "logout", "session/list")
 _SESSION_STEPS = ("say", "think", "plan", "update", "tool", "ask", "read_file", "write_file", "run")
 
 
@@ -62,7 +63,7 @@ def read_answer(answer: object) -> Answer:
 
 def read_hooks(hooks: object) -> Hooks:
     if not isinstance(hooks, Mapping):
-        raise InputError('hooks maps methods to hooks, as in {"session/new": {"before": […]}}')
+        raise InputError('hooks maps methods to hooks, as in {METHOD: {"before": […]}}')
     read: Hooks = {}
     for method, hook in hooks.items():
         try:
@@ -79,10 +80,11 @@ def read_hooks(hooks: object) -> Hooks:
 def _check_method(method: object) -> None:
     if not isinstance(method, str):
         raise InputError("a hook's key is the name of a method")
-    served = [name for name, known in METHODS.items() if known.side == "agent"]
-    if method in METHODS and method not in served:
+    dialect = dialect_for()
+    served = [name for name, known in dialect.methods.items() if known.side == "agent"]
+    if method in dialect.methods and method not in served:
         raise InputError(f"the agent does not serve this method{suggestion('', served)}")
-    check_spelling(method)
+    dialect.check_spelling(method)
 
 
 def _read_hook(method: str, hook: object) -> Hook:
@@ -102,9 +104,9 @@ def _read_hook(method: str, hook: object) -> Hook:
         except TypeError as error:
             raise InputError(f'"result" cannot be sent as JSON: {error}') from None
     for step in (*fixed_steps(read.before), *fixed_steps(read.after)):
-        if method in _SESSIONLESS_METHODS and step.name in _SESSION_STEPS:
+        if method in SESSIONLESS_METHODS and step.name in _SESSION_STEPS:
             raise InputError(f"{step.name} needs a session, and this method has none")
-        if step.name == "stop" and method != "session/prompt":
+        if step.name == "stop" and not isinstance(dialect_for().read_call(method, {}), Prompt):
             raise InputError('stop ends a prompt; here use fail, or "result"')
     return read
 

@@ -1,27 +1,30 @@
-"""Plays steps. Each step is the function of the same name, here or among the client calls."""
+"""Plays steps. Each step is the function of the same name, here or in the version's folder."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Any
 
-from acpsim._agent import client_calls
-from acpsim._agent.client_calls import given, new_call_id, require, with_paths
-from acpsim._agent.context import Answered, NoSession, Scope, StepFailed, ToolCall, text_block
+from acpsim._agent.request import NoSession, Request
 from acpsim._agent.scheduler import Group, Signal, Unwind, Work, forever
+from acpsim._agent.steps.scope import Answered, Scope, StepFailed, ToolCall, given, text_block
+from acpsim._agent.turns import CANCELLED
 from acpsim._base.errors import INTERNAL_ERROR, RpcError
+from acpsim._protocol.events import Role
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step
 
 
 def play(scope: Scope, steps: Iterable[Step]) -> Work[Any]:
     """Gives the last step's result, which is an RpcError if that was a call and it failed."""
-    output = scope.context.link.output
+    request = scope.request
+    output = request.connection.output
     result = None
     for step in steps:
         if output.exit_code is not None:
             yield from forever()
         try:
-            result = yield from _STEPS[step.name](scope, **step.args)
+            function = _STEPS.get(step.name) or request.version.steps[step.name]
+            result = yield from function(scope, **step.args)
         except NoSession as error:
             result = scope.error = RpcError(INTERNAL_ERROR, str(error))
             yield from _report_failure(scope, step, scope.error)
@@ -37,47 +40,36 @@ def play(scope: Scope, steps: Iterable[Step]) -> Work[Any]:
     return result
 
 
+def answer_to_cancel(request: Request) -> Work[Any]:
+    """The answer that a cancelled call gets. For a turn, a fault may play steps first."""
+    if request.cancelled_with is CANCELLED:
+        steps = request.connection.faults.wrap("on_cancel", lambda asking: [])
+        try:
+            yield from play(Scope(request), steps(bool(request.permissions)))
+        except Answered as instead:
+            return instead.answer
+    return request.cancelled_with
+
+
+def await_permissions(scope: Scope) -> Work[None]:
+    yield from scope.request.permissions
+
+
 def say(
-    scope: Scope, text: str, chunk_size: int | None, delay: float, kind: str = "agent_message_chunk"
+    scope: Scope, text: str, chunk_size: int | None, delay: float, role: Role = "agent"
 ) -> Work[None]:
-    text = scope.fill(text)
-    for part in _pieces(text, chunk_size) if chunk_size and text else (text,):
+    text, block = scope.fill(text), {"type": "text"}
+    update = scope.request.version.chunk(role, block)
+    for piece in _pieces(text, chunk_size) if chunk_size and text else (text,):
+        block["text"] = piece
         if delay:
             yield from sleep(scope, delay)
-        if drained := scope.update(
-            {"sessionUpdate": kind, "content": {"type": "text", "text": part}}
-        ):
+        if drained := scope.update(update):
             yield drained
 
 
 def think(scope: Scope, text: str, chunk_size: int | None, delay: float) -> Work[None]:
-    return say(scope, text, chunk_size, delay, "agent_thought_chunk")
-
-
-def plan(scope: Scope, entries: list[Json]) -> Work[None]:
-    filled = [
-        {**entry, "content": scope.fill(text)}
-        if isinstance(text := entry.get("content"), str)
-        else entry
-        for entry in entries
-    ]
-    return update(scope, {"sessionUpdate": "plan", "entries": filled})
-
-
-def update(scope: Scope, update: Json) -> Work[None]:
-    session = scope.context.session
-    require(scope, "session/update", {"sessionId": session.id, "update": update})
-    kind = update["sessionUpdate"]
-    if kind == "current_mode_update" and isinstance(update.get("currentModeId"), str):
-        session.mode = update["currentModeId"]
-    elif kind == "session_info_update" and isinstance(update.get("title", 0), str | None):
-        session.title = update["title"]
-    elif kind == "config_option_update" and isinstance(update.get("configOptions"), list):
-        named = (o for o in update["configOptions"] if isinstance(o, dict) and "id" in o)
-        session.config |= {str(option["id"]): option.get("currentValue") for option in named}
-    scope.context.link.shared.store.save(session)
-    scope.update(update)
-    yield from scope.flushed()
+    return say(scope, text, chunk_size, delay, "thought")
 
 
 def tool(
@@ -91,23 +83,25 @@ def tool(
     output: str | None,
     fields: Json,
 ) -> Work[bool]:
-    title, fields = scope.fill(title), with_paths(scope, fields)
-    call = ToolCall(fields.pop("toolCallId", None) or new_call_id(scope), fields.get("content", []))
+    title, fields = scope.fill(title), scope.with_paths(fields)
+    call = ToolCall(
+        fields.pop("toolCallId", None) or scope.new_call_id(), fields.get("content", [])
+    )
     raw_output = fields.pop("rawOutput", None)
     described = given(kind=kind, name=name) | fields
-    inner = scope.branch(tool=call)
+    inner, version = scope.branch(tool=call), scope.request.version
 
     def advance(status: str, text: str | None = None, **more: Any) -> None:
         content = None if text is None else [*call.content, _text_content(text)]
-        ids = {"sessionUpdate": "tool_call_update", "toolCallId": call.id}
-        scope.update(ids | given(status=status, content=content, **more))
+        changes = given(toolCallId=call.id, status=status, content=content, **more)
+        scope.update(version.tool_call(changes))
 
-    ids = {"sessionUpdate": "tool_call", "toolCallId": call.id, "title": title}
-    scope.update({**ids, "status": "pending", **described})
+    opening = {"toolCallId": call.id, "title": title, "status": "pending", **described}
+    scope.update(version.tool_call(opening, first=True))
     try:
         yield from scope.flushed()
         if ask:
-            yield from client_calls.ask(inner.branch(fills=False), title, None, described)
+            yield from version.steps["ask"](inner.branch(fills=False), title, None, described)
         if status != "pending":
             advance("in_progress")
         yield from play(inner, do)
@@ -126,13 +120,13 @@ def tool(
 
 
 def sleep(scope: Scope, seconds: float) -> Work[None]:
-    yield scope.context.link.scheduler.timer(seconds)
+    yield scope.request.connection.scheduler.timer(seconds)
 
 
 def wait(scope: Scope, gate: str) -> Work[None]:
-    link = scope.context.link
-    if gate not in link.shared.open_gates:
-        yield link.gates.setdefault(gate, Signal())
+    connection = scope.request.connection
+    if gate not in connection.monitor.open_gates:
+        yield connection.gates.setdefault(gate, Signal())
 
 
 def hang(scope: Scope) -> Work[None]:
@@ -140,7 +134,7 @@ def hang(scope: Scope) -> Work[None]:
 
 
 def parallel(scope: Scope, branches: tuple[tuple[Step, ...], ...]) -> Work[list[Any]]:
-    group = Group(scope.context.link.scheduler)
+    group = Group(scope.request.connection.scheduler)
     started = []
     for steps in branches:
         if not group.unwound.is_set:
@@ -159,7 +153,7 @@ def repeat(scope: Scope, times: int | None, steps: tuple[Step, ...]) -> Work[Any
     result = None
     for _ in count() if times is None else range(times):
         result = yield from play(scope, steps)
-        if times is None and scope.context.link.input_ended:
+        if times is None and scope.request.connection.input.ended:
             yield from forever()  # the cancel that would end it can no longer come
         yield None
     return result
@@ -174,34 +168,34 @@ def fail(scope: Scope, message: str, code: int, data: Any) -> Work[None]:
 
 
 def crash(scope: Scope, code: int) -> Work[None]:
-    scope.context.link.output.exit_when_flushed(code)
+    scope.request.connection.output.exit(code)
     return forever()
 
 
 def stderr(scope: Scope, text: str) -> Work[None]:
-    return scope.context.link.output.write_stderr(scope.fill(text))
+    return scope.request.connection.output.write_stderr(scope.fill(text))
 
 
 def raw(scope: Scope, data: bytes | str) -> Work[None]:
     if isinstance(data, str):
         data = scope.fill(data).encode("utf-8", "backslashreplace")
-    scope.context.link.output.send_raw(data)
+    scope.request.connection.send_raw(data)
     return scope.flushed()
 
 
 def close_stdout(scope: Scope) -> Work[None]:
-    return scope.context.link.output.close_stdout()
+    return scope.request.connection.output.close_stdout()
 
 
 def pause_stdin(scope: Scope, seconds: float) -> Work[None]:
-    link = scope.context.link
+    connection = scope.request.connection
 
     def pause() -> Work[None]:
-        link.input_pauses += 1
-        yield link.scheduler.timer(seconds)
-        link.input_pauses -= 1
+        connection.input.pauses += 1
+        yield connection.scheduler.timer(seconds)
+        connection.input.pauses -= 1
 
-    link.scheduler.start(pause())
+    connection.scheduler.start(pause())
     yield from ()
 
 
@@ -215,16 +209,19 @@ def _text_content(text: str) -> Json:
 
 def _report_failure(scope: Scope, step: Step, error: RpcError) -> Work[None]:
     """A step outside any tool call fails one of its own, so that the client is told why."""
-    if not scope.context.has_session:
-        return scope.context.link.output.write_stderr(f"acpsim: {step.name}: {error.message}\n")
-    ids = {"sessionUpdate": "tool_call", "toolCallId": new_call_id(scope), "title": step.name}
-    scope.update({**ids, "status": "failed", "content": [_text_content(error.message)]})
+    if not scope.request.has_session:
+        return scope.request.connection.output.write_stderr(
+            f"acpsim: {step.name}: {error.message}\n"
+        )
+    call = {"toolCallId": scope.new_call_id(), "title": step.name, "status": "failed"}
+    content = [_text_content(error.message)]
+    scope.update(scope.request.version.tool_call({**call, "content": content}, first=True))
     return scope.flushed()
 
 
 _CALLS = ("ask", "read_file", "write_file", "run", "elicit", "request")
 _OWN: tuple[Callable[..., Work[Any]], ...] = (
-    *(say, think, plan, update, tool, sleep, wait, hang, parallel, repeat),
-    *(stop, fail, crash, stderr, raw, close_stdout, pause_stdin, client_calls.notify),
+    *(say, think, tool, sleep, wait, hang, parallel, repeat, await_permissions),
+    *(stop, fail, crash, stderr, raw, close_stdout, pause_stdin),
 )
-_STEPS = {step.__name__: step for step in _OWN} | {n: getattr(client_calls, n) for n in _CALLS}
+_STEPS = {step.__name__: step for step in _OWN}

@@ -4,10 +4,10 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any
 
-from acpsim._agent.link import Link
+from acpsim._agent.connection import Connection
 from acpsim._agent.options import Options
 from acpsim._agent.store import Session
-from acpsim._protocol.v1.capabilities import has
+from acpsim._protocol.events import has
 from acpsim._rpc.messages import Json
 
 _AGENT_INFO = {"name": "acpsim", "version": "1"}
@@ -38,24 +38,24 @@ def agent_capabilities(options: Options) -> Json:
     return offered
 
 
-def initialize_result(link: Link) -> Json:
-    options = link.options
+def initialize_result(connection: Connection) -> Json:
+    options = connection.options
     return {
         "protocolVersion": options.protocol_version,
         "agentCapabilities": agent_capabilities(options),
-        "authMethods": auth_methods(link),
+        "authMethods": auth_methods(connection),
         "agentInfo": _AGENT_INFO | (options.agent_info or {}),
     }
 
 
-def auth_methods(link: Link) -> list[Json]:
-    options = link.options
+def auth_methods(connection: Connection) -> list[Json]:
+    options = connection.options
     if not options.auth_methods:
         return _named(["login"]) if options.require_auth else []
     return [
         method
         for method in _named(options.auth_methods)
-        if method.get("type") != "terminal" or has(link.capabilities, "auth.terminal")
+        if method.get("type") != "terminal" or has(connection.capabilities, "auth.terminal")
     ]
 
 
@@ -68,14 +68,14 @@ def commands(options: Options) -> Json:
     return {"sessionUpdate": "available_commands_update", "availableCommands": listed}
 
 
-def config_options(link: Link, session: Session) -> list[Json]:
+def config_options(connection: Connection, session: Session) -> list[Json]:
     """The options that this client can show, with the session's values."""
-    booleans = has(link.capabilities, "session.configOptions.boolean")
+    booleans = has(connection.capabilities, "session.configOptions.boolean")
     return [
         {**option, "currentValue": session.config[option["id"]]}
         if option["id"] in session.config
         else option
-        for option in link.options.config_options or ()
+        for option in connection.options.config_options or ()
         if booleans or option.get("type") != "boolean"
     ]
 
@@ -95,9 +95,9 @@ def config_values(option: Json) -> list[Any]:
     ]
 
 
-def session_state(link: Link, session: Session) -> Json:
+def session_state(connection: Connection, session: Session) -> Json:
     """What opening a session answers with. Options that are new to the session join it here."""
-    options = link.options
+    options = connection.options
     state: Json = {}
     if options.modes:
         offered = [mode["id"] for mode in modes(options)]
@@ -107,7 +107,7 @@ def session_state(link: Link, session: Session) -> Json:
         for option in options.config_options:
             if "currentValue" in option:
                 session.config.setdefault(option["id"], option["currentValue"])
-        state["configOptions"] = config_options(link, session)
+        state["configOptions"] = config_options(connection, session)
     return state
 
 

@@ -1,17 +1,16 @@
-"""A process's stdout and stderr: what waits for room in the pipes, and what the transcript saw."""
+"""Messages as lines on a child's pipes. The transcript gets what a reader would make of them."""
 
-import re
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
-from acpsim._agent.mischief import Mischief
 from acpsim._agent.scheduler import Scheduler, Signal, Work, forever
-from acpsim._agent.shaping import shaper_for
-from acpsim._fault import HEALTHY, Moment
+from acpsim._fault import Shape
 from acpsim._process.child import SIGPIPE, Child
 from acpsim._process.pipe import CAPACITY, Pipe
-from acpsim._rpc.framing import LineSplitter
+from acpsim._rpc.framing import LineSplitter, cut_after_newlines
 from acpsim._traffic.events import Event, ProcessLog
 
 
@@ -23,26 +22,44 @@ class _Frame(msgspec.Struct):
     written: int = 0
 
 
+class Input:
+    def __init__(self, stdin: Pipe, log: ProcessLog) -> None:
+        self._stdin = stdin
+        self._splitter = LineSplitter()
+        self._lines: deque[bytes] = deque()
+        self.record: Callable[[bytes], object] = partial(log.add, "client", "line")
+        self.pauses = 0
+        self.ended = False
+
+    def receive(self) -> bytes | None:
+        """The next message, if one can be read now."""
+        stdin, lines = self._stdin, self._lines
+        if self.pauses:
+            return None
+        while not lines and stdin.buffer:
+            lines += self._splitter.feed(stdin.read())
+        if not lines and stdin.writer_closed:
+            lines += self._splitter.finish() if self._splitter.unfinished else ()
+            self.ended = not lines
+        if not lines:
+            return None
+        self.record(line := lines.popleft())
+        return line
+
+
 class Output:
     """Writing never blocks: what does not fit waits in a backlog, and steps wait on `drained`."""
 
-    def __init__(
-        self, child: Child, log: ProcessLog, scheduler: Scheduler, mischief: Mischief
-    ) -> None:
+    def __init__(self, child: Child, log: ProcessLog, scheduler: Scheduler) -> None:
         self._child = child
         self._log = log
         self._scheduler = scheduler
-        self._mischief = mischief
-        self._wire = mischief.wire
-        self._shaper = None if self._wire is HEALTHY else shaper_for(mischief)
-        self.watched = self._wire.exit_point is not None
         self._stdout = child.stdout
-        # Whether writing a message takes more than adding it to the pipe.
-        self._careful = self._shaper is not None or self._wire.line_end != b"\n"
         self._backlog: deque[_Frame] = deque()
-        self.room: dict[Pipe, Signal] = {}
         self._splitter = LineSplitter()
-        self._messages = 0
+        self._shape: Callable[[bytes], Shape] | None = None
+        self._direct = True  # whether a message that fits can go straight into the pipe
+        self.room: dict[Pipe, Signal] = {}
         self.drained: Signal | None = None
         self.exit_code: int | None = None
 
@@ -50,52 +67,41 @@ class Output:
     def blocked(self) -> bool:
         return bool(self._backlog or self.room)
 
+    @property
+    def unfinished(self) -> bytes:
+        return bytes(self._splitter.unfinished)
+
+    def shape_with(self, shape: Callable[[bytes], Shape]) -> None:
+        self._shape, self._direct = shape, False
+
     def send(self, line: bytes) -> None:
         """Write one message."""
-        watched, pipe = self.watched, self._stdout
-        if watched and (self.reached("before") or self.reached("inside", line[: len(line) // 2])):
-            return
-        buffer = pipe.buffer
-        if (
-            self.drained
-            or self._careful
-            or pipe.reader_closed
-            or len(buffer) + len(line) >= CAPACITY
-        ):
-            self._mischief.took_effect("line_end")
-            self._write(line + self._wire.line_end)
-        else:
+        pipe = self._stdout
+        fits = len(pipe.buffer) + len(line) < CAPACITY
+        if fits and self._direct and not self.drained and not pipe.reader_closed:
             self._log.add("agent", "line", line)
-            buffer += line + b"\n"
-        if watched:
-            self.reached("after")
+            pipe.buffer += line + b"\n"
+        else:
+            self.write(line + b"\n")
 
-    def send_raw(self, data: bytes) -> None:
-        """Write any bytes. Each line that they end counts as a message, as in the transcript."""
-        for piece in re.findall(rb"[^\n]*\n|[^\n]+", data) if self.watched else [data]:
-            if not piece.endswith(b"\n") or not (self._splitter.unfinished + piece).strip():
-                self._write(piece)
-            elif not self.reached("before") and not self.reached(
-                "inside", piece[: len(piece) // 2]
-            ):
-                self._write(piece)
-                self.reached("after")
-
-    def _write(self, data: bytes) -> None:
-        """The transcript gets the lines that a reader would make of them."""
+    def write(self, data: bytes) -> None:
+        """Write any bytes."""
         if not data or self.exit_code is not None or self._stdout.writer_closed:
             return
-        frame, start = _Frame(data, []), 0
-        while start < len(data):
-            end = data.find(b"\n", start) + 1 or len(data)
-            for line in self._splitter.feed(data[start:end]):
-                frame.lines.append((self._log.add("agent", "line", line), end - 1))
-            start = end
-        self._careful |= bool(self._splitter.unfinished)
+        frame, end = _Frame(data, []), -1
+        for piece in cut_after_newlines(data):
+            end += len(piece)
+            for line in self._splitter.feed(piece):
+                frame.lines.append((self._log.add("agent", "line", line), end))
+        self._direct &= not self._splitter.unfinished
         self._backlog.append(frame)
         if not self.drained:
             self.drained = Signal()
             self._scheduler.start(self._drain(self.drained))
+
+    def flushed(self) -> Work[None]:
+        if self.drained:
+            yield self.drained
 
     def write_stderr(self, text: str) -> Work[None]:
         self._log.add("agent", "stderr", text)
@@ -104,7 +110,7 @@ class Output:
         while not pipe.reader_closed and (data := data[pipe.write(data) :]):
             yield self.room.setdefault(pipe, Signal())
 
-    def last_words(self, text: str) -> None:
+    def warn(self, text: str) -> None:
         """Write as much to stderr as fits."""
         self._log.add("agent", "stderr", text)
         self._child.stderr.write(text.encode("utf-8", "backslashreplace"))
@@ -115,25 +121,14 @@ class Output:
         if not self._stdout.writer_closed:
             self._log_unfinished(whole=True)
             self._log.add("agent", "eof")
-            self._stdout.writer_closed = self._careful = True
+            self._stdout.writer_closed, self._direct = True, False
 
-    def exit_when_flushed(self, code: int) -> None:
+    def exit(self, code: int) -> None:
         """Take no more output, and end the process once the backlog has gone into the pipe."""
         if self.exit_code is None:
             self.exit_code = code
             if not self._backlog:
                 self._child.exit(code)
-
-    def reached(self, moment: Moment, last_bytes: bytes = b"") -> bool:
-        """Count a message in either direction, and exit if a fault says so at this moment."""
-        point = self._wire.exit_point
-        self._messages += moment == "before"
-        if point is None or point[1] != self._messages or point[0] != moment:
-            return False
-        self._mischief.took_effect("exit_point")
-        self._write(last_bytes)
-        self.exit_when_flushed(point[2])
-        return True
 
     def poll(self) -> None:
         """Wake whatever waits for room that a read has freed."""
@@ -157,16 +152,15 @@ class Output:
             self._log.add("agent", "line" if whole else "cut", line)
 
     def _drain(self, drained: Signal) -> Work[None]:
-        pipe = self._stdout
         while self._backlog:
             frame = self._backlog[0]
-            pause, splits = self._shaper.shape(frame.data) if self._shaper else (0, [])
+            pause, splits = self._shape(frame.data) if self._shape else (0, set())
             if pause:
                 yield self._scheduler.timer(pause)
-            for end in (*splits, len(frame.data)):
+            for end in sorted(splits - {0, len(frame.data)}):
                 yield from self._write_up_to(frame, end)
-                if end < len(frame.data):
-                    pipe.split()
+                self._stdout.split()
+            yield from self._write_up_to(frame, len(frame.data))
             self._backlog.popleft()
         if self.exit_code is not None:
             self._child.exit(self.exit_code)

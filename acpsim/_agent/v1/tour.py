@@ -5,9 +5,10 @@ Real clients do what they are asked, so it writes one plainly named file and run
 
 from typing import Any
 
-from acpsim._agent import offers
-from acpsim._agent.context import Context, chunk, text_block
-from acpsim._protocol.v1.capabilities import has
+from acpsim._agent.request import Request
+from acpsim._agent.steps.scope import text_block
+from acpsim._agent.v1 import advertised
+from acpsim._protocol.events import has
 from acpsim.steps import (
     Step,
     Steps,
@@ -33,22 +34,22 @@ _SILENCE = "UklGRiYAAABXQVZFZm10IBAAAAABAAEAQB8AAEAfAAABAAgAZGF0YQIAAACAgA=="
 _FORM = {"type": "object", "properties": {"colour": {"type": "string", "title": "A colour"}}}
 
 
-def tour(context: Context) -> Steps:
+def tour(request: Request) -> Steps:
     extras: dict[str, Steps] = {
         "terminal": _terminal(),
         "elicitation.form": elicit("Which colour do you like?", _FORM),
         "elicitation.url": elicit("Have a look at this page.", url="https://example.com/"),
         "plan": _named_plans(),
         "session.notices": _update("notice", severity="info", title="This is only a tour"),
-        "session.compaction": _compaction(context),
-        "subagents": _subagent(context),
+        "session.compaction": _compaction(request),
+        "subagents": _subagent(request),
     }
-    capabilities = context.link.capabilities
+    capabilities = request.connection.capabilities
     return [
-        _opening(context),
+        _opening(request),
         plan({"content": "Show everything", "status": "in_progress"}),
-        _blocks(context),
-        _files(context),
+        _blocks(request),
+        _files(request),
         [steps for capability, steps in extras.items() if has(capabilities, capability)],
         plan({"content": "Show everything", "status": "completed"}),
         _update("usage_update", used=1200, size=200_000, cost={"amount": 0.01, "currency": "USD"}),
@@ -60,24 +61,26 @@ def _update(kind: str, **fields: Any) -> Step:
     return update({"sessionUpdate": kind, **fields})
 
 
-def _opening(context: Context) -> Steps:
-    link, session = context.link, context.session
-    commands = offers.commands(link.options)
+def _opening(request: Request) -> Steps:
+    connection, session = request.connection, request.session
+    commands = advertised.commands(connection.options)
     commands["availableCommands"] += [{"name": "tour", "description": "Show everything"}]
     return [
-        update(chunk("user_message_chunk", text_block("tour"))),
+        update(request.version.chunk("user", text_block("tour"))),
         _update("session_info_update", title="A tour of ACP"),
         update(commands),
         _update("current_mode_update", currentModeId=session.mode or "default"),
-        _update("config_option_update", configOptions=offers.config_options(link, session)),
+        _update(
+            "config_option_update", configOptions=advertised.config_options(connection, session)
+        ),
         think("I will show each kind of message."),
     ]
 
 
-def _blocks(context: Context) -> Steps:
+def _blocks(request: Request) -> Steps:
     from urllib.parse import quote
 
-    uri = "file://" + quote(context.resolve(FILE), errors="replace")
+    uri = "file://" + quote(request.resolve(FILE), errors="replace")
     blocks = [
         text_block("Here is each kind of content.\n"),
         {"type": "image", "mimeType": "image/png", "data": _DOT},
@@ -86,11 +89,11 @@ def _blocks(context: Context) -> Steps:
         {"type": "resource", "resource": {"uri": uri, "text": _NOTE}},
         {"type": "resource", "resource": {"uri": uri + ".png", "blob": _DOT}},
     ]
-    return [update(chunk("agent_message_chunk", block)) for block in blocks]
+    return [update(request.version.chunk("agent", block)) for block in blocks]
 
 
-def _files(context: Context) -> Steps:
-    capabilities = context.link.capabilities
+def _files(request: Request) -> Steps:
+    capabilities = request.connection.capabilities
     diff = {"type": "diff", "path": FILE, "newText": _NOTE}
     write = [write_file(FILE, _NOTE)] * has(capabilities, "fs.writeTextFile")
     read = tool(f"Read {FILE}", kind="read", do=read_file(FILE, line=1, limit=1))
@@ -123,8 +126,8 @@ def _named_plans() -> Steps:
     ]
 
 
-def _compaction(context: Context) -> Steps:
-    named = {"compactionId": f"compaction-{context.number}"}
+def _compaction(request: Request) -> Steps:
+    named = {"compactionId": f"compaction-{request.number}"}
     return [
         _update("compaction_update", **named, status="in_progress"),
         _update("compaction_summary_chunk", **named, content=text_block("A tour took place.")),
@@ -132,10 +135,10 @@ def _compaction(context: Context) -> Steps:
     ]
 
 
-def _subagent(context: Context) -> Steps:
-    parent = context.session.id
-    child, message = f"{parent}-child-{context.number}", f"message-{context.number}"
-    said = chunk("agent_message_chunk", text_block("Hello from a subagent."))
+def _subagent(request: Request) -> Steps:
+    parent = request.session.id
+    child, message = f"{parent}-child-{request.number}", f"message-{request.number}"
+    said = request.version.chunk("agent", text_block("Hello from a subagent."))
     ends = {"senderSessionId": parent, "recipientSessionId": child}
     return [
         _update("subagent_update", sessionId=child, title="A helper", state={"state": "running"}),

@@ -1,19 +1,21 @@
 """Combines faults: for an agent, which refuses conflicts, and for each of its processes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
 from typing import Any
 
-import msgspec
-
+from acpsim._agent.monitor import Monitor
 from acpsim._agent.options import check_option
-from acpsim._agent.script import Hook, Hooks, fixed_steps, read_hooks
+from acpsim._agent.script.rules import Hook, Hooks, fixed_steps, read_hooks
 from acpsim._base.errors import InputError, shorten
-from acpsim._fault import HEALTHY, Fault, Wire, changed_settings
+from acpsim._fault import Fault, Outlet, Stage, changed_settings
+from acpsim._rpc.peer import Peer
 
 _ENDINGS = ("fail", "stop", "crash", "hang")
 
 
-class ReadyFault:
+class CheckedFault:
     """A fault with its hooks and options checked."""
 
     def __init__(self, fault: Fault) -> None:
@@ -32,7 +34,7 @@ class ReadyFault:
         # The one option whose effect is noted. A fault with no such setting fires by its hooks.
         self.settings = [*self.wire, *({"require_auth"} & self.options.keys())]
 
-    def conflict_with(self, other: "ReadyFault") -> str | None:
+    def conflict_with(self, other: "CheckedFault") -> str | None:
         """Why the two cannot be on in one process, if they cannot."""
         ours, theirs = self.fault, other.fault
         if ours.spawns is not None and not any(map(theirs.applies_to, ours.spawns)):
@@ -41,33 +43,34 @@ class ReadyFault:
             return "they are the same fault"
         if ours.name in theirs.conflicts or theirs.name in ours.conflicts:
             return "one undoes the other"
-        if both := (self.wire | self.options).keys() & (other.wire | other.options).keys():
+        both = (self.wire | self.options).keys() & (other.wire | other.options).keys()
+        if both := both - {"_stages"}:
             return f"both set {min(both)}"
         if both := self.replaces & other.replaces:
             return f"both replace the answer to {min(both)}"
         return None
 
 
-def read_faults(faults: object) -> list[ReadyFault]:
+def read_faults(faults: object) -> list[CheckedFault]:
     if not isinstance(faults, list | tuple):
         raise InputError(f"faults is a list; write faults=[{shorten(repr(faults))}]")
-    ready: list[ReadyFault] = []
-    for new in (ReadyFault(_as_fault(item)) for item in faults):
-        for old in ready:
+    checked: list[CheckedFault] = []
+    for new in (CheckedFault(_as_fault(item)) for item in faults):
+        for old in checked:
             if reason := old.conflict_with(new):
                 raise InputError(
                     f"the faults {old.fault.name} and {new.fault.name} conflict: {reason}; "
                     "drop one, or give them different spawns="
                 )
-        ready.append(new)
-    return ready
+        checked.append(new)
+    return checked
 
 
-def draw_chaos(seed: int, beside: Sequence[ReadyFault]) -> list[ReadyFault]:
+def draw_chaos(seed: int, beside: Sequence[CheckedFault]) -> list[CheckedFault]:
     """The seed's faults, less those that conflict with the ones that the user named."""
     from acpsim.faults._chaos import chaos
 
-    drawn = map(ReadyFault, chaos(seed))
+    drawn = map(CheckedFault, chaos(seed))
     return [new for new in drawn if not any(old.conflict_with(new) for old in beside)]
 
 
@@ -82,28 +85,40 @@ def _as_fault(item: Any) -> Fault:
     raise InputError(f"{shorten(repr(item))} is neither a fault nor the name of one{call}")
 
 
-class Mischief:
-    """The faults that are on in one process."""
+class ActiveFaults:
+    """The faults that are on in one process: at first, none."""
 
-    def __init__(self, faults: Iterable[ReadyFault], spawn: int, fired: list[str]) -> None:
-        on = [ready for ready in faults if ready.fault.applies_to(spawn)]
+    on: Sequence[CheckedFault] = ()
+    stages: Sequence[Stage] = ()
+    options: Mapping[str, Any] = MappingProxyType({})
+
+    def turn_on(
+        self, faults: list[CheckedFault], monitor: Monitor, output: Outlet, peer: Peer
+    ) -> None:
+        from acpsim.faults._stages import compile_wire
+
+        self._monitor = monitor
         # A fault that replaces an answer comes last, or it would keep the others from firing.
-        self.faults = sorted(on, key=lambda ready: bool(ready.replaces)) if on else on
-        self._fired = fired
-        self.wire: Wire = HEALTHY
-        self.options: dict[str, Any] = {}
-        for ready in on:
-            if ready.wire:  # a fault with only hooks leaves the healthy wire, and its short path
-                self.wire = msgspec.structs.replace(self.wire, **ready.wire)
-            self.options |= ready.options
-            if not ready.settings and not ready.hooks:
-                self.fire(ready)
+        self.on = sorted(faults, key=lambda each: bool(each.replaces))
+        self.options = {name: value for each in faults for name, value in each.options.items()}
+        ranked = [
+            (rank, stage(setting, partial(monitor.fire, each.fault.name), output, peer))
+            for each in faults
+            for rank, stage, setting in compile_wire(each.wire)
+        ]
+        self.stages = [stage for _, stage in sorted(ranked, key=lambda pair: pair[0])]
+        for each in faults:
+            if not each.settings and not each.hooks:
+                monitor.fire(each.fault.name)
 
-    def fire(self, ready: ReadyFault) -> None:
-        if ready.fault.name not in self._fired:
-            self._fired.append(ready.fault.name)
+    def wrap(self, hook: str, action: Callable[..., Any]) -> Callable[..., Any]:
+        """`action` as the stages have it: each one's `hook` is given the action so far."""
+        for stage in self.stages:
+            if hasattr(stage, hook):
+                action = partial(getattr(stage, hook), action)
+        return action
 
-    def took_effect(self, setting: str) -> None:
-        for ready in self.faults:
-            if setting in ready.settings:
-                self.fire(ready)
+    def note_use_of(self, option: str) -> None:
+        for each in self.on:
+            if option in each.settings:
+                self._monitor.fire(each.fault.name)

@@ -1,0 +1,152 @@
+"""Serves each call from the client: hooks before, the method, the answer, hooks after."""
+
+from __future__ import annotations
+
+from functools import partial
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any
+
+from acpsim._agent.connection import Connection
+from acpsim._agent.request import Method, Request, Version
+from acpsim._agent.scheduler import Cancelled, Work
+from acpsim._agent.script.functions import call_user_method, play_answer
+from acpsim._agent.script.hooks import DueHooks
+from acpsim._agent.script.prompts import begin_turn, choose_answer
+from acpsim._agent.steps.interpreter import answer_to_cancel
+from acpsim._agent.steps.scope import Answered, Scope
+from acpsim._agent.turns import END_TURN
+from acpsim._agent.v1.version import V1
+from acpsim._base.errors import METHOD_NOT_FOUND, REQUEST_CANCELLED, RpcError, shorten
+from acpsim._protocol.events import session_of
+from acpsim._rpc.messages import Json
+from acpsim._rpc.peer import Call
+
+if TYPE_CHECKING:
+    from acpsim._agent.replay.player import Replay
+
+_UNKNOWN = Method()
+_OPENING = ("create", "reopen")
+
+
+class Dispatcher:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._version: Version = V1()
+        self.replay: Replay | None = None
+        if recording := connection.behaviour.replay:
+            from acpsim._agent.replay import player
+
+            self.replay = player.Replay(recording, connection)
+
+    def start(self) -> None:
+        if self.replay:
+            self._connection.scheduler.start(self.replay.direct())
+
+    def serve(self, call: Call) -> None:
+        connection, version = self._connection, self._version
+        method = version.methods.get(call.method, _UNKNOWN)
+        request = Request(connection, version, method, call, call.params)
+        if (fiber := connection.scheduler.start(_serve(request, self.replay))) and call.open:
+            request.fiber = fiber
+            is_turn = method.role == "prompt" and not self.replay
+            if is_turn and request.known_session and request.queued_for is None:
+                connection.turns.join(request, request.known_session.id)
+            cancelled = RpcError(REQUEST_CANCELLED, "Request cancelled")
+            call.on_cancel = call.on_cancel or partial(request.cancel, cancelled)
+
+
+def _serve(request: Request, replay: Replay | None) -> Work[None]:
+    connection, method, call = request.connection, request.method, request.call
+    behaviour = connection.behaviour
+    hooks = claim = None
+    answer: Any
+    try:
+        claim = replay.claim(request) if replay else None
+        supplied = claim or method is _UNKNOWN or call.method in behaviour.methods
+        params = _admit_supplied(request, bool(claim)) if supplied else _admit(request)
+        if method.role == "prompt":
+            if (session := request.known_session) and session.id in connection.turns:
+                yield connection.turns.join(request, session.id)
+            begin_turn(request, params.get("prompt", []))
+        elif method.role == "handshake":
+            request.version.greet(request, params)
+        if behaviour.hooks or connection.faults.on:
+            hooks = DueHooks(request)
+            yield from hooks.play("before")
+        if claim:
+            answer = yield from claim.recorded_answer()
+        elif supplied:  # a method that only a hook defines answers with that hook's result alone
+            answer = yield from call_user_method(request, behaviour.methods.get(call.method))
+        elif not method.handle:
+            yield from play_answer(Scope(request), choose_answer(request))
+            answer = END_TURN
+        elif type(answer := method.handle(request)) is GeneratorType:
+            answer = yield from answer
+    except Answered as early:
+        answer = early.answer
+    except RpcError as error:
+        answer = error
+    except Cancelled:
+        answer = yield from answer_to_cancel(request)
+
+    request.fiber = None
+    if failed := isinstance(answer, RpcError):
+        call.fail(answer)
+    else:
+        if hooks or supplied:
+            _adopt(request, answer := hooks.merge_into(answer) if hooks else answer)
+        connection.answer(call, answer)
+    if claim:
+        claim.answered.set()
+    if request.queued_for is not None:
+        connection.turns.leave(request, request.queued_for)
+    if method.role in _OPENING and not failed and request.known_session:
+        for update in request.version.after_opening(request):
+            Scope(request).update(update)
+    if hooks and not failed:
+        yield from hooks.play("after")
+
+
+def _admit(request: Request) -> Json:
+    """Refuse a call that the agent would not take. Gives the params, less what is forgiven."""
+    options, method, name = request.connection.options, request.method, request.call.method
+    if method.offered_by and not any(getattr(options, each) for each in method.offered_by):
+        hint = f"this agent does not offer it; see the option {method.offered_by[0]}"
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {name}: {hint}")
+    if (method.role == "cancel") == request.call.is_request:
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {name} is a notification, with no id")
+    params = request.params = request.version.dialect.accept_params(name, request.params)
+    if options.require_auth:
+        request.require_login()
+    if method.admit:
+        method.admit(request)
+    return params
+
+
+def _admit_supplied(request: Request, recorded: bool) -> Json:
+    """Admit a call that the user or a recording answers. Gives what is valid of its params."""
+    connection, name, params = request.connection, request.call.method, request.params
+    behaviour = connection.behaviour
+    if not recorded and name not in behaviour.methods and name not in behaviour.hooks:
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {shorten(name)}")
+    request.require_login()
+    if (named := session_of(params)) is not None and not request.known_session:
+        request.known_session = connection.find_session(named, str(params.get("cwd", "/")))
+    try:
+        return request.version.dialect.accept_params(name, params)
+    except RpcError:
+        return {}
+
+
+def _adopt(request: Request, result: Any) -> None:
+    """Take in what a user's method or hook has granted: a log-in, or a session."""
+    connection, role = request.connection, request.method.role
+    params = request.params if isinstance(request.params, dict) else {}
+    connection.authenticated |= role == "login"
+    session_id = session_of(result) or (session_of(params) if role in _OPENING else None)
+    if session_id is not None and session_id not in connection.sessions:
+        known = request.known_session
+        cwd = params.get("cwd") or (known.cwd if known else "/")
+        if not known or known.id != session_id:
+            request.known_session = known = connection.find_session(session_id, str(cwd))
+        request.version.open_session(connection, known)

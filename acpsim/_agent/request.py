@@ -1,0 +1,124 @@
+"""A call from the client, and what a version of the protocol must supply to serve one."""
+
+from __future__ import annotations
+
+import ntpath
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from acpsim._agent.connection import Connection
+from acpsim._agent.scheduler import Signal, Work
+from acpsim._agent.store import Session
+from acpsim._agent.turns import Job
+from acpsim._base.errors import AUTH_REQUIRED, InputError, RpcError
+from acpsim._protocol.dialect import Dialect
+from acpsim._protocol.events import Role
+from acpsim._rpc.messages import Json
+from acpsim._rpc.peer import Call
+from acpsim.steps import Steps
+
+
+class NoSession(InputError):
+    pass
+
+
+class Method(msgspec.Struct, frozen=True):
+    """How the agent serves one of ACP's methods.
+
+    It is offered if any option in `offered_by` is set. `admit` finds its session or refuses it,
+    before any hook plays. `handle` gives the result, or a generator that will; a prompt has none,
+    as the script answers it.
+    """
+
+    role: Literal["handshake", "login", "create", "reopen", "prompt", "cancel", None] = None
+    handle: Callable[[Request], Any] | None = None
+    admit: Callable[[Request], None] | None = None
+    offered_by: tuple[str, ...] = ()
+
+
+class Request(Job, eq=False):
+    """One request or notification, from its arrival to its last hook."""
+
+    connection: Connection
+    version: Version
+    method: Method
+    call: Call
+    params: Any
+    text: str = ""
+    blocks: list[Json] = msgspec.field(default_factory=list)
+    match: Any = None
+    number: int = 0
+    known_session: Session | None = None
+    make_session: Callable[[], Session] | None = None
+    permissions: list[Signal] = msgspec.field(default_factory=list)
+
+    @property
+    def session(self) -> Session:
+        if self.known_session is None:
+            if self.make_session is None:
+                raise NoSession(f"it needs a session, and this {self.call.method} has none")
+            # Made on demand, so that a `session/new` which a hook fails uses up no id.
+            self.known_session = self.make_session()
+        return self.known_session
+
+    @property
+    def has_session(self) -> bool:
+        return bool(self.known_session or self.make_session)
+
+    def resolve(self, path: str) -> str:
+        """A path made absolute against the session's `cwd`, in the style of that."""
+        cwd = self.session.cwd
+        if re.match(r"[A-Za-z]:[\\/]|\\\\", cwd):
+            return ntpath.normpath(ntpath.join(cwd, path))
+        return path if path.startswith("/") else posixpath.normpath(posixpath.join("/", cwd, path))
+
+    def require_login(self) -> None:
+        connection = self.connection
+        locked_out = connection.options.require_auth and not connection.authenticated
+        if locked_out and self.call.method.startswith("session/"):
+            connection.faults.note_use_of("require_auth")
+            raise RpcError(AUTH_REQUIRED, "Authentication required")
+
+
+class Version:
+    """The agent's side of one version of ACP. `steps` plays those steps that differ by version."""
+
+    dialect: Dialect
+    methods: Mapping[str, Method]
+    steps: Mapping[str, Callable[..., Work[Any]]]
+
+    def is_history(self, update: Json) -> bool:
+        """Whether it is part of the conversation. Others describe a moment, and are not kept."""
+        raise NotImplementedError
+
+    def chunk(self, role: Role, block: Json) -> Json:
+        raise NotImplementedError
+
+    def tool_call(self, fields: Json, *, first: bool = False) -> Json:
+        raise NotImplementedError
+
+    def update_line(self, session_id: str, update: Json) -> bytes:
+        raise NotImplementedError
+
+    def built_in(self, request: Request, name: str) -> Steps:
+        """The steps of a built-in prompt that is about the wire."""
+        raise NotImplementedError
+
+    def greet(self, request: Request, params: Json) -> None:
+        """Take in what the client says of itself."""
+        raise NotImplementedError
+
+    def auth_methods(self, connection: Connection) -> list[Json]:
+        raise NotImplementedError
+
+    def open_session(self, connection: Connection, session: Session) -> Json:
+        """Open it, and give what the client is told of it."""
+        raise NotImplementedError
+
+    def after_opening(self, request: Request) -> list[Json]:
+        """The updates that follow the answer."""
+        raise NotImplementedError

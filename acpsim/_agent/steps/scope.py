@@ -1,0 +1,115 @@
+"""Where steps play: the request that they answer, and the tool call that they are part of."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import msgspec
+
+from acpsim._agent.request import Request
+from acpsim._agent.scheduler import Signal, Unwind, Work
+from acpsim._base.errors import RpcError
+from acpsim._rpc.codec import encode
+from acpsim._rpc.messages import Json
+
+_PLACEHOLDER = r"\{\{ *(prompt|result|requestId|\d{1,2}|session\.[\w.-]+|turn\.number) *\}\}"
+
+
+class Answered(Unwind):
+    """A step has decided the answer: a result, or an RpcError."""
+
+    def __init__(self, answer: Any) -> None:
+        self.answer = answer
+
+
+class StepFailed(Unwind):
+    """A call to the client failed, or was not made. It ends the tool call that it is part of."""
+
+    def __init__(self, error: RpcError) -> None:
+        self.error = error
+
+
+class ToolCall(msgspec.Struct):
+    """The tool call whose `do` is playing."""
+
+    id: str
+    content: list[Json]
+    raw_output: Any = None
+
+
+class Scope(msgspec.Struct):
+    """`result` and `error` are those of the last call to the client."""
+
+    request: Request
+    fills: bool = True
+    remembers: bool = True
+    tool: ToolCall | None = None
+    result: Any = None
+    error: RpcError | None = None
+
+    def branch(self, **changes: Any) -> Scope:
+        return msgspec.structs.replace(self, **changes)
+
+    def update(self, update: Json) -> Signal | None:
+        """Send a session update. Returns what to wait on if it did not fit the pipe."""
+        request = self.request
+        connection, session = request.connection, request.known_session or request.session
+        line = request.version.update_line(session.id, update)
+        if self.remembers and request.version.is_history(update):
+            connection.remember(session, line)
+        connection.peer.write(line)
+        return connection.output.drained
+
+    def flushed(self) -> Work[None]:
+        return self.request.connection.output.flushed()
+
+    def new_call_id(self) -> str:
+        return f"call-{self.request.connection.store.count('tool call')}"
+
+    def path(self, path: str) -> str:
+        return self.request.resolve(self.fill(path))
+
+    def with_paths(self, fields: Json) -> Json:
+        """A tool call's fields, with the paths of its locations and diffs made absolute."""
+
+        def resolved(item: Any) -> Any:
+            if isinstance(item, dict) and isinstance(item.get("path"), str):
+                return {**item, "path": self.path(item["path"])}
+            return item
+
+        lists = {key: fields[key] for key in ("locations", "content") if key in fields}
+        return fields | {key: list(map(resolved, items)) for key, items in lists.items()}
+
+    def fill(self, text: str) -> str:
+        """Fill in the placeholders, once. One that stands for nothing stays as typed."""
+        if not self.fills or "{{" not in text:
+            return text
+        if text == "{{prompt}}":
+            return self.request.text
+        return re.sub(_PLACEHOLDER, self._filling, text)
+
+    def _filling(self, found: re.Match[str]) -> str:
+        request, name = self.request, found[1]
+        values: dict[str, Any] = {
+            "prompt": request.text,
+            "result": self.error.message if self.error else self.result,
+            "requestId": encode(request.call.id).decode(),
+            "turn.number": request.number,
+        }
+        if isinstance(match := request.match, re.Match):
+            values |= {str(n): match[n] for n in range(match.re.groups + 1)}
+        if name.startswith("session.") and request.has_session:
+            session = request.session
+            values |= {f"session.{key}": getattr(session, key) for key in ("id", "cwd", "mode")}
+            values |= {f"session.config.{key}": value for key, value in session.config.items()}
+        value = values.get(name, found[0])
+        return "" if value is None else value if isinstance(value, str) else encode(value).decode()
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def given(**fields: Any) -> Json:
+    return {key: value for key, value in fields.items() if value is not None}

@@ -1,0 +1,139 @@
+"""Starts an agent's processes and keeps track of them. It is all of the agent that tools see."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from acpsim._agent.behaviour import Behaviour
+from acpsim._agent.connection import Connection
+from acpsim._agent.faults import CheckedFault, draw_chaos
+from acpsim._agent.monitor import Monitor
+from acpsim._agent.program import AgentProgram
+from acpsim._agent.store import Store
+from acpsim._base.runtime import Loop
+from acpsim._fault import Fault
+from acpsim._process.child import SIGKILL, Child
+from acpsim._traffic.events import ProcessLog
+from acpsim._transcript.transcript import Transcript
+
+if TYPE_CHECKING:
+    from acpsim._process.spawn import AgentSpawnSpec
+
+
+class Supervisor:
+    """Every member works from any thread."""
+
+    def __init__(self) -> None:
+        self.behaviour = Behaviour()
+        self.store = Store()
+        self.monitor = Monitor()
+        self.transcript = Transcript("agent")
+        self.specs: list[AgentSpawnSpec] = []
+        self._live: dict[Child, Connection] = {}
+        self._on_close: list[Callable[[], object]] = []
+        self._lock = threading.Lock()
+
+    @property
+    def children(self) -> list[Child]:
+        """The live processes."""
+        return list(self._live)
+
+    @property
+    def faults(self) -> list[Fault]:
+        return [each.fault for each in (*self.behaviour.faults, *self.behaviour.chaos)]
+
+    @property
+    def chaos_seed(self) -> int | None:
+        return self.behaviour.options.chaos
+
+    def add_faults(self, faults: Iterable[Fault]) -> None:
+        """Turn these on too, whatever they conflict with."""
+        self.behaviour.faults = [*self.behaviour.faults, *map(CheckedFault, faults)]
+
+    def draw_chaos(self, seed: int) -> list[Fault]:
+        """The faults that the seed would add to this agent's."""
+        return [each.fault for each in draw_chaos(seed, self.behaviour.faults)]
+
+    def on_fire(self, callback: Callable[[str], object]) -> None:
+        self.monitor.on_fire = callback
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        self._on_close.append(callback)
+
+    def configure(self, options: dict[str, Any]) -> None:
+        self.behaviour.configure(options, self.store)
+        for connection in list(self._live.values()):
+            connection.take_options()
+
+    def start(self, loop: Loop, spec: AgentSpawnSpec) -> Child:
+        """A new process that runs on `loop`. The caller drives its pipes."""
+        with self._lock:
+            self.specs.append(spec)
+            number = self.store.count("spawn")
+            log = self.transcript._log(number, loop.now)
+            log.add(
+                "client",
+                "spawn",
+                {"command": spec.command, "args": list(spec.args), "cwd": spec.cwd},
+            )
+            child = Child(loop, partial(self._program, log, number))
+        if self.behaviour.faults or self.behaviour.replay:  # nothing else acts before any input
+            child.wake()
+        return child
+
+    def serve_stdio(self, transcript: Any, state: Any, *, keep: bool) -> NoReturn:
+        """As `FakeAgent.serve_stdio`. Unless `keep`, events that go to no file are dropped."""
+        from acpsim._files.programs import as_typed
+        from acpsim._process.stdio import StdioLoop
+
+        loop = StdioLoop()
+        if state is not None:
+            from acpsim._agent.state_file import FileStore
+
+            self.store = FileStore(as_typed(state))
+        elif self.behaviour.counts_spawns():
+            print("acpsim: without --state, every process is the first spawn", file=sys.stderr)
+        number = self.store.count("spawn")
+        if transcript is not None:
+            from acpsim._transcript.writer import TranscriptWriter
+
+            log = TranscriptWriter(as_typed(transcript), "agent").log(loop.now)
+        elif keep:
+            log = self.transcript._log(number, loop.now)
+        else:
+            log = ProcessLog(lambda event: None, number, loop.now, 0)
+        log.add(
+            "client", "spawn", {"command": sys.argv[0], "args": sys.argv[1:], "cwd": os.getcwd()}
+        )
+        loop.serve(Child(loop, partial(self._program, log, number)))
+
+    def end_all(self, code: int = -SIGKILL) -> None:
+        for child in self.children:
+            child.exit(code)
+
+    def close(self) -> None:
+        self.end_all()
+        while self._on_close:
+            self._on_close.pop()()
+
+    def reset(self) -> None:
+        """Kill the processes, and forget all but the options."""
+        self.end_all()
+        with self._lock:
+            self.store, monitor = Store(), self.monitor
+            for record in (self.specs, self.transcript.events, monitor.fired, monitor.errors):
+                record.clear()
+            monitor.open_gates.clear()
+            self.behaviour.used_rules.clear()
+
+    def _program(self, log: ProcessLog, spawn: int, child: Child) -> AgentProgram:
+        behaviour = self.behaviour
+        connection = self._live[child] = Connection(behaviour, self.store, self.monitor, log, child)
+        if faults := [*behaviour.faults, *behaviour.chaos]:
+            connection.turn_on([each for each in faults if each.fault.applies_to(spawn)])
+        return AgentProgram(connection, self._live.pop)

@@ -1,0 +1,40 @@
+"""An editor or a type checker sees the options, and so catches a slip."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from acpsim._agent.options import BEHAVIOURS, AgentOptions, Options
+
+USES = """
+from acpsim import fake_agent, faults
+from acpsim.faults import big_frame
+from acpsim.steps import stop, tool
+
+agent = fake_agent(script={"go": tool("Edit", kind="edit", raw_input={})}, modes=["a"])
+agent.configure(faults=["crlf", faults.trickle(size=2, spawns=[1]), big_frame(9)])
+fake_agent(load_sesion=False)  # wrong
+agent.configure(page_size="9")  # wrong
+fake_agent(prompt_capabilities=["video"])  # wrong
+faults.trickle(sise=2)  # wrong
+faults.crlf(spawns=1)  # wrong
+tool("Edit", kind="edti")  # wrong
+tool("Edit", raw_imput={})  # wrong
+stop("end-turn")  # wrong
+"""
+
+
+def test_the_typed_options_are_the_real_ones():
+    assert AgentOptions.__annotations__.keys() == {*Options.__struct_fields__, *BEHAVIOURS}
+
+
+@pytest.mark.slow
+def test_mypy_catches_each_slip_and_nothing_else():
+    command = [sys.executable, "-m", "mypy", "--config-file=", "--strict", "-c", USES]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    flagged = {int(n) for n in re.findall(r"^<string>:(\d+): error", done.stdout, re.MULTILINE)}
+    wrong = {n for n, line in enumerate(USES.split("\n"), 1) if line.endswith("# wrong")}
+    assert flagged == wrong, done.stdout + done.stderr
