@@ -24,7 +24,7 @@ def other_greeting(word: str = "howdy", *, spawns=None):
 async def test_a_stage_acts_beside_others_and_fires_only_then():
     agent = fake_agent(faults=["crlf", other_greeting("hi", spawns=[1])])
     first, second = await connect(agent), await connect(agent)
-    assert said(await second.prompt("hello")) == ["hello"]
+    assert said(await second.prompt("hello", "acp-session-2")) == ["hello"]
     assert agent.fired == ["crlf"]
     assert said(await first.prompt("hello")) == ["hi"]
     assert agent.fired == ["crlf", "other-greeting"]
