@@ -7,7 +7,8 @@ unless a function returned the step: what a function computed stays as it is.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypedDict, Unpack, get_args
+from types import UnionType
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, get_args, get_origin
 
 import msgspec
 
@@ -134,12 +135,12 @@ class Turn(Protocol):
 
 def say(text: str, chunk_size: int | None = None, delay: float = 0) -> Step:
     """Send message text in chunks of `chunk_size` characters, waiting `delay` s before each."""
-    return _chunks(say, text, chunk_size, delay)
+    return _step(say, text=text, chunk_size=chunk_size, delay=delay)
 
 
 def think(text: str, chunk_size: int | None = None, delay: float = 0) -> Step:
     """Send a thought, as `say` sends a message."""
-    return _chunks(think, text, chunk_size, delay)
+    return _step(think, text=text, chunk_size=chunk_size, delay=delay)
 
 
 def plan(*entries: str | dict[str, Any]) -> Step:
@@ -158,7 +159,10 @@ def update(update: dict[str, Any]) -> Step:
     """Send any `session/update`, unchecked. A kind that the client lacks is not sent."""
     if not isinstance(update, dict) or "sessionUpdate" not in update:
         raise InputError(f"update takes a dict with a 'sessionUpdate' key, not {_show(update)}")
-    return Step("update", {"update": _json("update", update)})
+    return _step(_update, update=update)
+
+
+_update = update  # its parameter hides it
 
 
 def tool(
@@ -178,12 +182,6 @@ def tool(
     for its content. `fields` are ACP's others, such as `locations` and `raw_input`. The result is
     whether it did not fail.
     """
-    _expect(tool, "title", title, str)
-    _expect(tool, "name", name, str, None)
-    _expect(tool, "ask", ask, bool)
-    _expect(tool, "output", output, str, None)
-    _choose(tool, "kind", kind, get_args(ToolKind))
-    _choose(tool, "status", status, get_args(ToolStatus))
     given = {"title": title, "kind": kind, "name": name, "ask": ask, "status": status}
     return _step(tool, **given, do=_flatten(do), output=output, fields=_tool_fields(tool, fields))
 
@@ -199,24 +197,17 @@ def ask(
     only if that option allows. The outcome `cancelled` cancels the turn. In a tool's `do`, a
     refusal fails the tool.
     """
-    _expect(ask, "title", title, str)
-    _expect(ask, "options", options, list, None)
     spelt = _tool_fields(ask, fields, "kind", "name", "status")
-    return _step(ask, title=title, options=_json(ask, options), fields=spelt)
+    return _step(ask, title=title, options=options, fields=spelt)
 
 
 def read_file(path: str, line: int | None = None, limit: int | None = None) -> Step:
     """Read a file through the client. The result is its text."""
-    _expect(read_file, "path", path, str)
-    _at_least(read_file, "line", line, 0, int, None)
-    _at_least(read_file, "limit", limit, 0, int, None)
     return _step(read_file, path=path, line=line, limit=limit)
 
 
 def write_file(path: str, content: str) -> Step:
     """Write a file through the client."""
-    _expect(write_file, "path", path, str)
-    _expect(write_file, "content", content, str)
     return _step(write_file, path=path, content=content)
 
 
@@ -237,12 +228,7 @@ def run(
     """
     import shlex
 
-    _expect(run, "command", command, str, list)
-    _expect(run, "args", args, list, None)
-    _expect(run, "cwd", cwd, str, None)
-    _expect(run, "env", env, dict, None)
-    _at_least(run, "output_byte_limit", output_byte_limit, 0, int, None)
-    _at_least(run, "kill_after", kill_after, 0, int, float, None)
+    _checked(run, command=command, args=args)
     if isinstance(command, list):
         argv = command + (args or [])
     else:
@@ -263,12 +249,9 @@ def elicit(message: str, schema: dict[str, Any] | None = None, url: str | None =
 
     The result is the client's whole answer, with its `action` and any `content`.
     """
-    _expect(elicit, "message", message, str)
-    _expect(elicit, "schema", schema, dict, None)
-    _expect(elicit, "url", url, str, None)
     if schema is not None and url is not None:
         raise InputError("elicit takes a schema or a url, not both")
-    return _step(elicit, message=message, schema=_json(elicit, schema), url=url)
+    return _step(elicit, message=message, schema=schema, url=url)
 
 
 def request(method: str, params: Any = None) -> Step:
@@ -276,25 +259,21 @@ def request(method: str, params: Any = None) -> Step:
 
     `params` go as given; for one of ACP's own methods a missing `sessionId` is added.
     """
-    _expect(request, "method", method, str)
-    return _step(request, method=method, params=_json(request, params))
+    return _step(request, method=method, params=params)
 
 
 def notify(method: str, params: Any = None) -> Step:
     """Send any notification, as `request` sends a request."""
-    _expect(notify, "method", method, str)
-    return _step(notify, method=method, params=_json(notify, params))
+    return _step(notify, method=method, params=params)
 
 
 def sleep(seconds: float) -> Step:
     """Wait, by the event loop's clock."""
-    _at_least(sleep, "seconds", seconds, 0, int, float)
     return _step(sleep, seconds=seconds)
 
 
 def wait(gate: str) -> Step:
     """Wait until the test calls `agent.release(gate)`. A gate that was released stays open."""
-    _expect(wait, "gate", gate, str)
     return _step(wait, gate=gate)
 
 
@@ -310,38 +289,31 @@ def parallel(*branches: Steps) -> Step:
 
 def repeat(times: int | None, *steps: Steps) -> Step:
     """Play the steps `times` times; with None, until the turn is cancelled."""
-    _at_least(repeat, "times", times, 0, int, None)
     return _step(repeat, times=times, steps=_flatten(steps))
 
 
 def stop(reason: StopReason = "end_turn", **fields: Any) -> Step:
     """End the turn now. `fields`, such as `usage` or `_meta`, join the result as they are spelt."""
-    _choose(stop, "reason", reason, get_args(StopReason))
     return _step(stop, reason=reason, fields=_json(stop, fields))
 
 
 def fail(message: str, code: int = INTERNAL_ERROR, data: Any = None) -> Step:
     """Answer the request with an error now."""
-    _expect(fail, "message", message, str)
-    _expect(fail, "code", code, int)
-    return _step(fail, message=message, code=code, data=_json(fail, data))
+    return _step(fail, message=message, code=code, data=data)
 
 
 def crash(code: int = 1) -> Step:
     """End the process, once what earlier steps wrote has gone into the pipe."""
-    _expect(crash, "code", code, int)
     return _step(crash, code=code)
 
 
 def stderr(text: str) -> Step:
     """Write text to stderr, as it is. Blocks while that pipe is full, as a real process does."""
-    _expect(stderr, "text", text, str)
     return _step(stderr, text=text)
 
 
 def raw(data: bytes | str) -> Step:
     """Write to stdout as given, with no newline added."""
-    _expect(raw, "data", data, bytes, str)
     return _step(raw, data=data)
 
 
@@ -352,11 +324,10 @@ def close_stdout() -> Step:
 
 def pause_stdin(seconds: float) -> Step:
     """Leave stdin unread for a while. The steps after this one go on at once."""
-    _at_least(pause_stdin, "seconds", seconds, 0, int, float)
     return _step(pause_stdin, seconds=seconds)
 
 
-_Maker: TypeAlias = Callable[..., Step] | str
+_Maker: TypeAlias = Callable[..., Step]
 
 
 def _flatten(steps: Any) -> tuple[Step, ...]:
@@ -372,15 +343,34 @@ def _flatten(steps: Any) -> tuple[Step, ...]:
     raise InputError(f"{_show(steps)} is no step; use a text, or a function of acpsim.steps")
 
 
-def _step(maker: Callable[..., Step], /, **args: Any) -> Step:
-    return Step(maker.__name__, args)
+def _step(maker: _Maker, /, **args: Any) -> Step:
+    return Step(maker.__name__, _checked(maker, **args))
 
 
-def _chunks(maker: Callable[..., Step], text: str, chunk_size: int | None, delay: float) -> Step:
-    _expect(maker, "text", text, str)
-    _at_least(maker, "chunk_size", chunk_size, 1, int, None)
-    _at_least(maker, "delay", delay, 0, int, float)
-    return _step(maker, text=text, chunk_size=chunk_size, delay=delay)
+def _checked(maker: _Maker, /, **args: Any) -> dict[str, Any]:
+    """Hold each argument to the annotation of the parameter with its name."""
+    for name in args.keys() & maker.__annotations__.keys() - {
+        "do",
+        "steps",
+        "branches",
+        "entries",
+        "fields",
+    }:
+        value, annotation = args[name], maker.__annotations__[name]
+        if annotation is Any or isinstance(value, list | dict):
+            _json(maker, value)
+        origin: object = get_origin(annotation)
+        if origin is Literal:
+            _choose(maker, name, value, get_args(annotation))
+        elif annotation is not Any:
+            kinds = get_args(annotation) if origin is UnionType else (annotation,)
+            _expect(maker, name, value, *(get_origin(kind) or kind for kind in kinds))
+            least = {"code": -math.inf, "chunk_size": 1}.get(name, 0)
+            if type(value) in (int, float) and not least <= value < math.inf:
+                raise InputError(
+                    f"{maker.__name__}: {name} must be finite and at least {least}, not {value}"
+                )
+    return args
 
 
 def _tool_fields(maker: _Maker, fields: Mapping[str, Any], *more: str) -> dict[str, Any]:
@@ -393,23 +383,17 @@ def _tool_fields(maker: _Maker, fields: Mapping[str, Any], *more: str) -> dict[s
     return spelt
 
 
-def _expect(maker: _Maker, what: str, value: object, *kinds: type | None) -> None:
-    types = tuple(kind or type(None) for kind in kinds)
+def _expect(maker: _Maker, what: str, value: object, *kinds: type) -> None:
+    types = (*kinds, int) if float in kinds else kinds
     if not isinstance(value, types) or (isinstance(value, bool) and bool not in types):
-        wanted = " or ".join(kind.__name__ for kind in kinds if kind)
-        raise InputError(f"{_name(maker)}: {what} must be {wanted}, not {_show(value)}")
-
-
-def _at_least(maker: _Maker, what: str, value: Any, least: int, *kinds: type | None) -> None:
-    _expect(maker, what, value, *kinds)
-    if value is not None and not least <= value < math.inf:
-        raise InputError(f"{_name(maker)}: {what} must be finite and at least {least}, not {value}")
+        wanted = " or ".join(kind.__name__ for kind in kinds if kind is not type(None))
+        raise InputError(f"{maker.__name__}: {what} must be {wanted}, not {_show(value)}")
 
 
 def _choose(maker: _Maker, what: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InputError(
-            f"{_name(maker)}: unknown {what} {_show(value)}{suggestion(value, choices)}"
+            f"{maker.__name__}: unknown {what} {_show(value)}{suggestion(value, choices)}"
         )
 
 
@@ -418,13 +402,9 @@ def _json(maker: _Maker, value: Any) -> Any:
         encode(value)
     except (TypeError, RecursionError) as error:
         raise InputError(
-            f"{_name(maker)}: {_show(value)} cannot be sent as JSON: {error}"
+            f"{maker.__name__}: {_show(value)} cannot be sent as JSON: {error}"
         ) from None
     return value
-
-
-def _name(maker: _Maker) -> str:
-    return maker if isinstance(maker, str) else maker.__name__
 
 
 def _show(value: object) -> str:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 from acpsim import _registry
 from acpsim._agent.options import AgentOptions
 from acpsim._agent.supervisor import Supervisor
-from acpsim._agent.views import Views
 from acpsim._base.errors import InputError, Mismatch, RpcError
 from acpsim._base.match import describe
 from acpsim._base.runtime import current_loop
@@ -17,6 +16,7 @@ from acpsim._protocol.versions import dialect_for
 from acpsim._rpc.messages import Json, error_from_json
 
 if TYPE_CHECKING:
+    from acpsim._agent.views import Views
     from acpsim._judge.rules import Violation
     from acpsim._process.spawn import AgentSpawnSpec, HostProcess
 
@@ -142,7 +142,7 @@ class FakeAgent:
         """Raise Mismatch if a rule has matched no prompt, or a replay has calls left."""
         behaviour, store = self._supervisor.behaviour, self._supervisor.store
         rules = enumerate(behaviour.script)
-        unused = [describe(rule.matcher) for n, rule in rules if n not in behaviour.used_rules]
+        unused = [describe(rule.matcher) for n, rule in rules if n not in self._monitor.used_rules]
         unused += behaviour.replay.unplayed(store) if behaviour.replay else []
         if unused:
             raise Mismatch("\n  ".join(["the client never sent what matches these:", *unused]))
@@ -152,6 +152,8 @@ class FakeAgent:
 
     @cached_property
     def _views(self) -> Views:
+        from acpsim._agent.views import Views
+
         return Views(self.transcript)
 
     def _calls(self, method: str) -> list[int]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from acpsim._agent.faults import CheckedFault, draw_chaos, read_faults
@@ -15,27 +16,23 @@ from acpsim._base.match import Series
 if TYPE_CHECKING:
     from acpsim._agent.replay.recording import Recording
 
-_DEFAULTS = Options()
-
 
 class Behaviour:
-    def __init__(self) -> None:
-        self.options = _DEFAULTS
-        self.methods: Mapping[str, Callable[..., Any]] = {}
-        self.script: list[Rule] = []
-        self.hooks: Hooks = {}
-        self.faults: list[CheckedFault] = []
-        self.chaos: list[CheckedFault] = []
-        self.replay: Recording | None = None
-        self.used_rules: set[int] = set()
+    options = Options()
+    methods: Mapping[str, Callable[..., Any]] = MappingProxyType({})
+    script: Sequence[Rule] = ()
+    hooks: Hooks = MappingProxyType({})
+    faults: Sequence[CheckedFault] = ()
+    chaos: Sequence[CheckedFault] = ()
+    replay: Recording | None = None
 
     def configure(self, given: dict[str, Any], store: Store) -> None:
         """Check all the changes, then make them: a bad one leaves everything as it was."""
         if isinstance(given.get("script"), str | os.PathLike):
             from acpsim._agent.script.file import load_options
 
-            path = given.pop("script")
-            given = {"script": None, **load_options(path), **given}
+            loaded = load_options(given["script"])
+            given = {**loaded, **given, "script": loaded.get("script")}
         data = {name: value for name, value in given.items() if name not in BEHAVIOURS}
         options = with_changes(self.options, data) if data else self.options
         read = {name: _read(name, given[name]) for name in BEHAVIOURS if name in given}
@@ -44,8 +41,6 @@ class Behaviour:
         for name, value in read.items():
             setattr(self, name, value)
             store.forget_counts(f"{name}/")
-        if "script" in read:
-            self.used_rules.clear()
         self.chaos = [] if options.chaos is None else draw_chaos(options.chaos, self.faults)
 
     def counts_spawns(self) -> bool:

@@ -15,6 +15,7 @@ from acpsim._agent.transport import Input, Output
 from acpsim._agent.turns import Turns
 from acpsim._base.runtime import Cancel
 from acpsim._process.child import Child
+from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json, RequestId
 from acpsim._rpc.peer import Call, Peer
 from acpsim._traffic.events import ProcessLog
@@ -71,10 +72,13 @@ class Connection:
         answered = Signal()
         return self.peer.request(method, params, lambda *pair: answered.set(pair)), answered
 
-    def remember(self, session: Session, line: bytes) -> None:
-        """Keep an update for a load to replay."""
-        if self.options.load_session and self.output.exit_code is None:
+    def send_update(self, session: Session, message: Json, *, keep: bool) -> Signal | None:
+        """`keep` it for a load to replay. Returns what to wait on if it did not fit the pipe."""
+        line = encode(message)
+        if keep and self.options.load_session and self.output.exit_code is None:
             self.store.remember(session, line)
+        self.peer.write(line)
+        return self.output.drained
 
     def send_raw(self, data: bytes) -> None:
         self.faults.wrap("on_raw", self.output.write)(data)

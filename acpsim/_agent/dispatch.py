@@ -10,7 +10,6 @@ from acpsim._agent.connection import Connection
 from acpsim._agent.request import Method, Request, Version
 from acpsim._agent.scheduler import Cancelled, Work
 from acpsim._agent.script.functions import call_user_method, play_answer
-from acpsim._agent.script.hooks import DueHooks
 from acpsim._agent.script.prompts import begin_turn, choose_answer
 from acpsim._agent.steps.interpreter import answer_to_cancel
 from acpsim._agent.steps.scope import Answered, Scope
@@ -71,6 +70,8 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
         elif method.role == "handshake":
             request.version.greet(request, params)
         if behaviour.hooks or connection.faults.on:
+            from acpsim._agent.script.hooks import DueHooks
+
             hooks = DueHooks(request)
             yield from hooks.play("before")
         if claim:
@@ -100,9 +101,9 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
         claim.answered.set()
     if request.queued_for is not None:
         connection.turns.leave(request, request.queued_for)
-    if method.role in _OPENING and not failed and request.known_session:
-        for update in request.version.after_opening(request):
-            Scope(request).update(update)
+    opened = method.role in _OPENING and not failed and request.known_session
+    if opened and connection.options.commands:
+        Scope(request).update(request.version.commands(connection.options))
     if hooks and not failed:
         yield from hooks.play("after")
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ntpath
 import posixpath
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
 
 import msgspec
 
 from acpsim._agent.connection import Connection
+from acpsim._agent.options import Options
 from acpsim._agent.scheduler import Signal, Work
 from acpsim._agent.store import Session
 from acpsim._agent.turns import Job
@@ -84,41 +85,32 @@ class Request(Job, eq=False):
             raise RpcError(AUTH_REQUIRED, "Authentication required")
 
 
-class Version:
+class Version(Protocol):
     """The agent's side of one version of ACP. `steps` plays those steps that differ by version."""
 
     dialect: Dialect
-    methods: Mapping[str, Method]
-    steps: Mapping[str, Callable[..., Work[Any]]]
+    methods: dict[str, Method]
+    steps: dict[str, Callable[..., Work[Any]]]
 
     def is_history(self, update: Json) -> bool:
         """Whether it is part of the conversation. Others describe a moment, and are not kept."""
-        raise NotImplementedError
 
-    def chunk(self, role: Role, block: Json) -> Json:
-        raise NotImplementedError
+    def chunk(self, role: Role, block: Json) -> Json: ...
 
-    def tool_call(self, fields: Json, *, first: bool = False) -> Json:
-        raise NotImplementedError
+    def tool_call(self, fields: Json, *, first: bool = False) -> Json: ...
 
-    def update_line(self, session_id: str, update: Json) -> bytes:
-        raise NotImplementedError
+    def update_message(self, session_id: str, update: Json) -> Json: ...
 
     def built_in(self, request: Request, name: str) -> Steps:
         """The steps of a built-in prompt that is about the wire."""
-        raise NotImplementedError
 
     def greet(self, request: Request, params: Json) -> None:
         """Take in what the client says of itself."""
-        raise NotImplementedError
 
-    def auth_methods(self, connection: Connection) -> list[Json]:
-        raise NotImplementedError
+    def auth_methods(self, connection: Connection) -> list[Json]: ...
 
     def open_session(self, connection: Connection, session: Session) -> Json:
         """Open it, and give what the client is told of it."""
-        raise NotImplementedError
 
-    def after_opening(self, request: Request) -> list[Json]:
-        """The updates that follow the answer."""
-        raise NotImplementedError
+    def commands(self, options: Options) -> Json:
+        """The update that lists the slash commands."""

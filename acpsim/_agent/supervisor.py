@@ -67,6 +67,8 @@ class Supervisor:
 
     def configure(self, options: dict[str, Any]) -> None:
         self.behaviour.configure(options, self.store)
+        if "script" in options:
+            self.monitor.used_rules.clear()
         for connection in list(self._live.values()):
             connection.take_options()
 
@@ -129,7 +131,7 @@ class Supervisor:
             for record in (self.specs, self.transcript.events, monitor.fired, monitor.errors):
                 record.clear()
             monitor.open_gates.clear()
-            self.behaviour.used_rules.clear()
+            monitor.used_rules.clear()
 
     def _program(self, log: ProcessLog, spawn: int, child: Child) -> AgentProgram:
         behaviour = self.behaviour

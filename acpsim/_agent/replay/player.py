@@ -253,8 +253,11 @@ class Replay:
         session = connection.sessions.get(str(fields.get("sessionId")))
         is_update = isinstance(entry.meaning, Update)
         if session and is_update and self._version.is_history(fields["update"]):
-            connection.remember(session, encode(message))
-        connection.peer.notify(method, params)
+            connection.send_update(
+                session, {"jsonrpc": "2.0", "method": method, "params": params}, keep=True
+            )
+        else:
+            connection.peer.notify(method, params)
 
     def _check_reply(self, entry: Entry, answered: Signal) -> Work[None]:
         yield answered

@@ -39,7 +39,7 @@ def choose_answer(request: Request) -> Answer:
     for index, rule in enumerate(behaviour.script):
         if found := match(rule.matcher, text):
             request.match = found
-            behaviour.used_rules.add(index)
+            request.connection.monitor.used_rules.add(index)
             answer: Answer = request.connection.store.next_of(rule.answer, f"script/{index}")
             return answer
     if behaviour.options.strict and text not in _BUILT_IN:

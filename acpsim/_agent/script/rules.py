@@ -31,7 +31,7 @@ class Hook(msgspec.Struct, frozen=True):
     result: Mapping[str, Any] | Series | None = None
 
 
-Hooks: TypeAlias = dict[str, Hook | Series]
+Hooks: TypeAlias = Mapping[str, Hook | Series]
 
 
 def read_script(script: object) -> list[Rule]:
@@ -64,7 +64,7 @@ def read_answer(answer: object) -> Answer:
 def read_hooks(hooks: object) -> Hooks:
     if not isinstance(hooks, Mapping):
         raise InputError('hooks maps methods to hooks, as in {METHOD: {"before": […]}}')
-    read: Hooks = {}
+    read: dict[str, Hook | Series] = {}
     for method, hook in hooks.items():
         try:
             _check_method(method)

@@ -1,6 +1,6 @@
 """Plays steps. Each step is the function of the same name, here or in the version's folder."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
@@ -58,13 +58,14 @@ def await_permissions(scope: Scope) -> Work[None]:
 def say(
     scope: Scope, text: str, chunk_size: int | None, delay: float, role: Role = "agent"
 ) -> Work[None]:
-    text, block = scope.fill(text), {"type": "text"}
-    update = scope.request.version.chunk(role, block)
-    for piece in _pieces(text, chunk_size) if chunk_size and text else (text,):
-        block["text"] = piece
+    request, text, block = scope.request, scope.fill(text), {"type": "text"}
+    session, version = request.known_session or request.session, request.version
+    message = version.update_message(session.id, version.chunk(role, block))
+    for start in range(0, len(text) or 1, size := chunk_size or len(text) or 1):
         if delay:
             yield from sleep(scope, delay)
-        if drained := scope.update(update):
+        block["text"] = text[start : start + size]
+        if drained := request.connection.send_update(session, message, keep=scope.remembers):
             yield drained
 
 
@@ -197,10 +198,6 @@ def pause_stdin(scope: Scope, seconds: float) -> Work[None]:
 
     connection.scheduler.start(pause())
     yield from ()
-
-
-def _pieces(text: str, size: int) -> Iterator[str]:
-    return (text[start : start + size] for start in range(0, len(text), size))
 
 
 def _text_content(text: str) -> Json:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from acpsim._agent.request import Request
-from acpsim._agent.scheduler import Signal, Unwind, Work
+from acpsim._agent.scheduler import Unwind, Work
 from acpsim._base.errors import RpcError
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
@@ -51,15 +51,11 @@ class Scope(msgspec.Struct):
     def branch(self, **changes: Any) -> Scope:
         return msgspec.structs.replace(self, **changes)
 
-    def update(self, update: Json) -> Signal | None:
-        """Send a session update. Returns what to wait on if it did not fit the pipe."""
-        request = self.request
-        connection, session = request.connection, request.known_session or request.session
-        line = request.version.update_line(session.id, update)
-        if self.remembers and request.version.is_history(update):
-            connection.remember(session, line)
-        connection.peer.write(line)
-        return connection.output.drained
+    def update(self, update: Json) -> None:
+        request, session = self.request, self.request.session
+        keep = self.remembers and request.version.is_history(update)
+        message = request.version.update_message(session.id, update)
+        request.connection.send_update(session, message, keep=keep)
 
     def flushed(self) -> Work[None]:
         return self.request.connection.output.flushed()

@@ -95,8 +95,8 @@ def config_values(option: Json) -> list[Any]:
     ]
 
 
-def session_state(connection: Connection, session: Session) -> Json:
-    """What opening a session answers with. Options that are new to the session join it here."""
+def open_session(connection: Connection, session: Session) -> Json:
+    """Gives what the client is told of it. Options that are new to the session join it here."""
     options = connection.options
     state: Json = {}
     if options.modes:
@@ -108,6 +108,7 @@ def session_state(connection: Connection, session: Session) -> Json:
             if "currentValue" in option:
                 session.config.setdefault(option["id"], option["currentValue"])
         state["configOptions"] = config_options(connection, session)
+    connection.keep_open(session)
     return state
 
 

@@ -18,6 +18,7 @@ from acpsim._base.errors import (
     suggestion,
 )
 from acpsim._protocol.v1.capabilities import agent_lacks
+from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
 
 _CURSOR = "page+"
@@ -100,21 +101,21 @@ def _load(request: Request) -> Work[Json]:
     connection = request.connection
     if connection.options.load_error is not None:
         raise RpcError(INTERNAL_ERROR, connection.options.load_error)
-    for line in _history(request):
+    version, session, texts = request.version, request.session, connection.options.history
+    said: Any = [version.chunk("agent", text_block(text)) for text in texts or ()]
+    for entry in _history(request) if texts is None else said:
+        line = entry if type(entry) is bytes else encode(version.update_message(session.id, entry))
         connection.peer.write(line)
         yield from connection.output.flushed()
     return _open(request)
 
 
-def _history(request: Request) -> Iterator[bytes]:
-    version, session, texts = request.version, request.session, request.connection.options.history
-    for text in texts or ():
-        yield version.update_line(session.id, version.chunk("agent", text_block(text)))
-    for entry in session.history[:] if texts is None else ():
+def _history(request: Request) -> Iterator[Any]:
+    for entry in request.session.history[:]:
         if isinstance(entry, bytes):
             yield entry
         else:
-            yield from (version.update_line(session.id, version.chunk("user", b)) for b in entry)
+            yield from (request.version.chunk("user", block) for block in entry)
 
 
 def _list(request: Request) -> Json:

@@ -1,12 +1,10 @@
 """ACP v1 as the rest of the agent sees it."""
 
-from acpsim._agent.connection import Connection
-from acpsim._agent.request import Request, Version
-from acpsim._agent.store import Session
+from acpsim._agent.request import Request
 from acpsim._agent.v1 import advertised, client_calls, methods
+from acpsim._protocol.dialect import Dialect
 from acpsim._protocol.events import Role
 from acpsim._protocol.v1 import dialect
-from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
 from acpsim.steps import Steps
 from acpsim.steps import request as send
@@ -23,10 +21,13 @@ _MALFORMED = {
 }
 
 
-class V1(Version):
-    dialect = dialect.V1
+class V1:
+    dialect: Dialect = dialect.V1
     methods = methods.METHODS
     steps = client_calls.STEPS
+    auth_methods = staticmethod(advertised.auth_methods)
+    open_session = staticmethod(advertised.open_session)
+    commands = staticmethod(advertised.commands)
 
     def is_history(self, update: Json) -> bool:
         return update.get("sessionUpdate") in _HISTORY
@@ -37,9 +38,9 @@ class V1(Version):
     def tool_call(self, fields: Json, *, first: bool = False) -> Json:
         return {"sessionUpdate": "tool_call" if first else "tool_call_update", **fields}
 
-    def update_line(self, session_id: str, update: Json) -> bytes:
-        params = encode({"sessionId": session_id, "update": update})
-        return b'{"jsonrpc":"2.0","method":"session/update","params":%b}' % params
+    def update_message(self, session_id: str, update: Json) -> Json:
+        params = {"sessionId": session_id, "update": update}
+        return {"jsonrpc": "2.0", "method": "session/update", "params": params}
 
     def built_in(self, request: Request, name: str) -> Steps:
         if name == "malformed":
@@ -52,15 +53,3 @@ class V1(Version):
 
     def greet(self, request: Request, params: Json) -> None:
         request.connection.capabilities = params.get("clientCapabilities") or {}
-
-    def auth_methods(self, connection: Connection) -> list[Json]:
-        return advertised.auth_methods(connection)
-
-    def open_session(self, connection: Connection, session: Session) -> Json:
-        state = advertised.session_state(connection, session)
-        connection.keep_open(session)
-        return state
-
-    def after_opening(self, request: Request) -> list[Json]:
-        options = request.connection.options
-        return [advertised.commands(options)] if options.commands else []
