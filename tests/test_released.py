@@ -9,6 +9,8 @@ from acpsim import faults
 from tests import released
 
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("release-*.json"))
+# Users are handed these, and cannot make them: their constructors take private objects.
+HANDED_OUT = {"acpsim.ClientSession", "acpsim.plugs.AgentDraft", "acpsim.plugs.PlugContext"}
 
 
 @pytest.fixture(params=SAMPLES, ids=lambda path: path.stem)
@@ -35,7 +37,8 @@ def takes_the_same_calls(old, new):
 def test_every_name_takes_the_calls_that_it_took(release):
     now = dict(released.names())
     assert release["names"].keys() - now.keys() == set()
-    assert [n for n, old in release["names"].items() if not takes_the_same_calls(old, now[n])] == []
+    callable_ = {name: old for name, old in release["names"].items() if name not in HANDED_OUT}
+    assert [n for n, old in callable_.items() if not takes_the_same_calls(old, now[n])] == []
 
 
 @pytest.mark.parametrize(

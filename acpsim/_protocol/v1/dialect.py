@@ -31,8 +31,8 @@ class _V1(Dialect):
     def read_call(self, method: str, params: Any) -> Meaning | None:
         session = session_of(params)
         match method:
-            case "session/update" if update := field(dict, params, "update"):
-                return self.read_update(session, update)
+            case "session/update" if type(field(dict, params).get("update")) is dict:
+                return self.read_update(session, params["update"])
             case "initialize":
                 return _handshake(params, "clientCapabilities")
             case _ if method in _OPENINGS:
