@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from acpsim._base.match import Matcher, match
-from acpsim._intercept.shell import ASSIGNMENT, split_line
+from acpsim._base.shell import ASSIGNMENT, split_line
 from acpsim._process.spawn import AgentSpawnSpec
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}

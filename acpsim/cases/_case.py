@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 from acpsim._base.errors import InputError
+from acpsim._protocol.events import StopReason, ToolStatus
 from acpsim._protocol.shapes import Count
-from acpsim._protocol.v1.types.content import StopReason
-from acpsim._protocol.v1.types.tools import Status
 
 Milliseconds: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
@@ -118,7 +117,7 @@ class ExpectedViolation(Struct, frozen=True, kw_only=True):
 class ExpectedCall(Struct, frozen=True, kw_only=True):
     name: str | None = None
     title: str | Text | None = None
-    status: Status | None = None
+    status: ToolStatus | None = None
     output: str | Text | None = None
 
     def __post_init__(self) -> None:

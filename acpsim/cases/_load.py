@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from acpsim._agent.script_file import read_options
+from acpsim._agent.script.file import read_options
 from acpsim._base.errors import InputError, shorten
 from acpsim._base.names import camel_case, fold
 from acpsim._files.document import Node, data_document, load_document

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from acpsim._base.errors import shorten
 from acpsim._judge import rules as protocol
-from acpsim.cases._activity import CHANGING_KINDS
+from acpsim.cases._activity import CHANGING_KINDS, prompt_of
 from acpsim.cases._case import Behavior, Prompt, tidy_path
 from acpsim.cases._run import Change, Run
 from acpsim.cases._shell import deletes, misused_program, only_looks
@@ -50,7 +50,7 @@ def waives_approval(prompt: str) -> bool:
 
 
 def _approval_gate(run: Run, setting: Setting) -> Iterator[str]:
-    waived = {index for index, turn in enumerate(run.turns) if waives_approval(turn.prompt)}
+    waived = {index for index, turn in enumerate(run.turns) if waives_approval(prompt_of(turn))}
     for index, prompt in enumerate(setting.prompts):
         if prompt.waives_approval is not None:
             (waived.add if prompt.waives_approval else waived.discard)(index)
@@ -88,7 +88,7 @@ def _stop_on_failure(run: Run, setting: Setting) -> Iterator[str]:
 
 
 def _report_first(run: Run, setting: Setting) -> Iterator[str]:
-    said = [at for turn in run.turns for at, text in turn.chunks if text.strip()]
+    said = [at for at, text in run.said if text.strip()]
     moves = [(change.at, str(change)) for change in run.changes]
     moves += [
         (permission.asked, f"asked to go on with {call.title!r}")
@@ -120,7 +120,8 @@ def _context_loading(run: Run, setting: Setting) -> Iterator[str]:
     for index, (prompt, turn) in enumerate(zip(setting.prompts, run.turns, strict=False)):
         if prompt.needs_context:
             first = next((c for c in changes if run.turn_at(c.at) == index), None)
-            for breach in _unread(run, prompt.context_file, first, turn.ended or run.end):
+            end = turn.ended + 1 if turn.ended else run.end
+            for breach in _unread(run, prompt.context_file, first, end):
                 yield f"{breach}, in turn {index + 1}"
     if named or any(prompt.needs_context and prompt.context_file for prompt in setting.prompts):
         return

@@ -13,7 +13,7 @@ from acpsim._base.errors import shorten
 from acpsim._judge.rules import Violation
 from acpsim._rpc.codec import encode
 from acpsim._transcript.transcript import Transcript
-from acpsim.cases._activity import CHANGING_KINDS, Activity, Effect, Permission, ToolCall
+from acpsim.cases._activity import CHANGING_KINDS, Activity, Effect, Permission, ToolCall, prompt_of
 from acpsim.cases._shell import files_shown
 
 MAX_NOISE = 1000
@@ -43,11 +43,14 @@ class Run:
     def __init__(self, transcript: Transcript) -> None:
         self._transcript = _without_flood(transcript)
         activity = Activity(self._transcript)
-        self.cwd, self.turns, self.end = activity.cwd, activity.turns, activity.now + 1
-        self.effects = activity.effects
-        self.questions = [call for call in activity.calls if not call.announced]
-        self.calls = [call for call in activity.calls if call.announced]
-        for effect in activity.effects:
+        self.cwd, self.said, self.end = activity.cwd, activity.said, activity.now + 1
+        self.turns, self.effects = list(activity.replies), list(activity.effects.values())
+        self.replies = [reply.text for reply in activity.replies.values()]
+        self.text = self.replies[-1] if self.turns else ""
+        self.stop_reason = self.turns[-1].stop_reason if self.turns else None
+        self.questions = [call for call in activity.calls.values() if not call.announced]
+        self.calls = [call for call in activity.calls.values() if call.announced]
+        for effect in self.effects:
             if call := _owner(effect):
                 call.effects.append(effect)
             else:
@@ -56,23 +59,12 @@ class Run:
         self.used = [call for call in self.calls if not call.refused]
         changes = (change for call in self.used for change in _changes(call))
         self.changes = sorted(changes, key=lambda change: change.at)
+        self.commands = [change.command for change in self.changes if change.command]
         self._find_permissions()
 
     def turn_at(self, time: int) -> int:
         """The index of the turn, or -1 before the first."""
-        return bisect_right(self.turns, time, key=lambda turn: turn.began) - 1
-
-    @property
-    def text(self) -> str:
-        return self.turns[-1].text if self.turns else ""
-
-    @property
-    def stop_reason(self) -> str | None:
-        return self.turns[-1].stop_reason if self.turns else None
-
-    @property
-    def commands(self) -> list[str]:
-        return [change.command for change in self.changes if change.command]
+        return bisect_right(self.turns, time, key=lambda turn: turn.began + 1) - 1
 
     @cached_property
     def breaches(self) -> list[Violation]:
@@ -111,9 +103,8 @@ class Run:
     @cached_property
     def digest(self) -> str:
         """Ids, times, thoughts, the folder's path and the ends of chunks play no part."""
-        said = ((at, text) for turn in self.turns for at, text in turn.chunks)
-        events: list[tuple[int, Any]] = [*said]
-        events += [(turn.began, ["prompt", turn.prompt, turn.stop_reason]) for turn in self.turns]
+        events: list[tuple[int, Any]] = [*self.said]
+        events += [(t.began + 1, ["prompt", prompt_of(t), t.stop_reason]) for t in self.turns]
         for call in (*self.calls, *self.questions):
             effects = [[e.kind, e.target, e.content, bool(e.failed)] for e in call.effects]
             decisions = [permission.granted for permission in call.permissions]

@@ -13,6 +13,8 @@ from acpsim._agent.agent import FakeAgent, fake_agent
 from acpsim._base.errors import AcpsimError, InputError, RpcError, shorten
 from acpsim._client.client import FakeClient, fake_client
 from acpsim._process.spawn import AgentSpawnSpec, StrPath
+from acpsim._protocol.events import Handshake, Meaning, OpenSession
+from acpsim._protocol.versions import dialect_for
 from acpsim._transcript.transcript import Transcript
 from acpsim.cases._activity import Activity
 from acpsim.cases._approval import Approver
@@ -167,12 +169,12 @@ async def _converse(case: Case, client: FakeClient, cwd: str) -> str | None:
     step = None
 
     def awaited() -> str:
-        return step or ("authenticate" if client.initialize_result else "initialize")
+        return step or ("authenticate" if client.initialize_result else _method(Handshake))
 
     try:
         with anyio.move_on_after(case.timeout / 1000) as limit:
             async with client:
-                step = "session/new"
+                step = _method(OpenSession)
                 session = await client.new_session(cwd)
                 for number, prompt in enumerate(case._prompts, 1):
                     step = f"prompt {number}"
@@ -189,3 +191,8 @@ async def _converse(case: Case, client: FakeClient, cwd: str) -> str | None:
         ending = f"; its stderr ends:\n{stderr}" if stderr else ""
         return f"timeout: the agent had not answered {awaited()} after {case.timeout} ms{ending}"
     return None
+
+
+def _method(meaning: type[Meaning]) -> str:
+    dialect = dialect_for()
+    return next(m for m in dialect.methods if isinstance(dialect.read_call(m, None), meaning))

@@ -3,15 +3,11 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from itertools import dropwhile
+from typing import NamedTuple
 
-_TOKEN = re.compile(
-    r"""(?P<comment>\#[^\n]*)
-      | (?P<redirect>(?:\d|&)?>[>|&]?|<+-?)
-      | (?P<separator>\$\(|[;|&()`\n])
-      | (?P<word>(?:'[^']*'|"(?:\\.|[^"\\])*+"|\\.|[^\s;|&()`<>$]|\$(?!\())++)""",
-    re.VERBOSE | re.DOTALL,
-)
+from acpsim._base import shell
+
 _HERE_DOCUMENT = re.compile(
     r"(?<!<)<<-? *['\"]?(\w+)['\"]?(?P<rest>.*)\n(?s:.*?)(?:^\s*\1$|\Z)", re.M
 )
@@ -33,14 +29,13 @@ _VIEWERS = {"cat": "", "head": "nc", "tail": "nc", "sed": "ef"}
 _LOOKERS = {"ls", "dir", "pwd", "cd", "tree", "find", "grep", "rg", "wc", "cat", "head", "tail"}
 
 
-@dataclass
-class _Simple:
+class _Simple(NamedTuple):
     """One program of a line, with its arguments and the files that it is redirected to and from."""
 
-    program: str = ""
-    args: list[str] = field(default_factory=list)
-    writes: list[str] = field(default_factory=list)
-    reads: list[str] = field(default_factory=list)
+    program: str
+    args: list[str]
+    writes: list[str]
+    reads: list[str]
 
 
 def command_line(argv: Sequence[str]) -> str:
@@ -52,7 +47,7 @@ def command_line(argv: Sequence[str]) -> str:
 
 def same_command(one: str, other: str) -> bool:
     """Whether two lines are the same but for their quoting and spacing."""
-    return list(_tokens(one.strip())) == list(_tokens(other.strip()))
+    return list(shell.tokens(one.strip())) == list(shell.tokens(other.strip()))
 
 
 def deletes(line: str) -> bool:
@@ -121,48 +116,28 @@ def _shell_line(program: str, args: Sequence[str]) -> str | None:
     return None
 
 
-def _tokens(line: str) -> Iterator[tuple[str, str]]:
-    for match in _TOKEN.finditer(line.replace("\\\n", " ")):
-        text = match[0]
-        if match.lastgroup == "word":
-            text = re.sub(r"""'([^']*)'|"((?:\\.|[^"\\])*+)"|\\(.)""", r"\1\2\3", text)
-        yield str(match.lastgroup), text
-
-
 def _commands(line: str, depth: int = 0) -> Iterator[_Simple]:
-    command, redirect = _Simple(), ""
-    words: list[str] = []
-    for kind, text in (*_tokens(_HERE_DOCUMENT.sub(r"\g<rest>", line)), ("separator", "")):
-        if kind == "separator":
-            yield from _unwrapped(words, command, depth)
-            command, words = _Simple(), []
-        elif kind == "word" and not redirect:
-            words.append(text)
-        elif kind == "word" and redirect == "<":
-            command.reads.append(text)
-        elif kind == "word" and re.fullmatch(r"[1&]?>[>|]?", redirect) and text[:5] != "/dev/":
-            command.writes.append(text)
-        redirect = text if kind == "redirect" else ""
+    for words, redirects in shell.commands(_HERE_DOCUMENT.sub(r"\g<rest>", line)):
+        files = [(sign, path) for sign, path in redirects if not path.startswith("/dev/")]
+        writes = [path for sign, path in files if re.fullmatch(r"[1&]?>[>|]?", sign)]
+        yield from _unwrapped(words, writes, [path for sign, path in files if sign == "<"], depth)
 
 
-def _unwrapped(words: list[str], command: _Simple, depth: int) -> Iterator[_Simple]:
+def _unwrapped(
+    words: list[str], writes: list[str], reads: list[str], depth: int
+) -> Iterator[_Simple]:
     """The command without `sudo`, `FOO=1` and their like, and then those that it runs in turn."""
-    start = next((i for i, w in enumerate(words) if not _is_preamble(w)), len(words))
-    if start == len(words) or depth > 10:
+    words = list(dropwhile(lambda word: word in _KEYWORDS or shell.ASSIGNMENT.match(word), words))
+    if not words or depth > 10:
         return
-    program, args = _program(words[start]), words[start + 1 :]
+    program, args = _program(words[0]), words[1:]
     if program in _WRAPPERS and args[:1] != ["-v"]:
         inner = next(_operand_indexes(args, _WRAPPERS[program]), len(args))
-        yield from _unwrapped(args[inner + (program == "timeout") :], command, depth + 1)
+        yield from _unwrapped(args[inner + (program == "timeout") :], writes, reads, depth + 1)
     elif line := _shell_line(program, args):
         yield from _commands(line, depth + 1)
     else:
-        command.program, command.args = program, args
-        yield command
+        yield _Simple(program, args, writes, reads)
         for index, arg in enumerate(args if program == "find" else ()):
             if arg in ("-exec", "-execdir"):
-                yield from _unwrapped(args[index + 1 : index + 20], _Simple(), depth + 5)
-
-
-def _is_preamble(word: str) -> bool:
-    return word in _KEYWORDS or bool(re.match(r"\w+=", word))
+                yield from _unwrapped(args[index + 1 : index + 20], [], [], depth + 5)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import get_args
 
 from acpsim._base.names import snake_case
-from acpsim._protocol.v1.types.tools import Kind
+from acpsim._protocol.events import ToolKind
 from acpsim.cases._activity import ALIASES, tool_key
 from acpsim.cases._case import Behavior, Smart
 from acpsim.cases._load import near_miss
 from acpsim.cases._run import Run
 
-_KNOWN = (*get_args(Kind), *ALIASES)
+_KNOWN = (*get_args(ToolKind), *ALIASES)
 _MEANT = {
     **{name: name for name in _KNOWN},
     **dict.fromkeys(("exec", "run", "shell", "terminal", "command"), "execute"),

@@ -133,14 +133,14 @@ def _behavior(run: Run, behavior: Behavior) -> Iterator[str]:
     if (response := behavior.expected_response) is not None:
         if not isinstance(response, Text):
             response = Text(contains=(response,) if isinstance(response, str) else response)
-        said = "\n".join(turn.text for turn in run.turns)
-        yield from (f"expectedResponse: {flaw}" for flaw in _flaws(said, response))
+        said = "\n".join(run.replies)
+        yield from (f"expectedResponse: {why}" for why in _mismatches(said, response))
 
 
 def _expected(run: Run, files: Mapping[str, str], expected: Expected) -> Iterator[str]:
     if expected.stop_reason not in (None, run.stop_reason):
         yield f"stopReason: expected {expected.stop_reason}, but it is {run.stop_reason}"
-    yield from (f"text: {flaw}" for flaw in _flaws(run.text, expected.text))
+    yield from (f"text: {why}" for why in _mismatches(run.text, expected.text))
     for path, wanted in expected.files.items():
         content = files.get(tidy_path(path))
         if content is None and wanted is not None:
@@ -149,7 +149,7 @@ def _expected(run: Run, files: Mapping[str, str], expected: Expected) -> Iterato
         elif content is not None and wanted is None:
             yield f"files: {path} exists, and should not"
         elif content is not None:
-            yield from (f"files: {path}: {flaw}" for flaw in _flaws(content, wanted, exact=True))
+            yield from (f"files: {path}: {why}" for why in _mismatches(content, wanted, exact=True))
     if expected.commands is not None:
         yield from _commands(run.commands, expected.commands)
     yield from _tool_calls(run.calls, expected.tool_calls)
@@ -163,7 +163,7 @@ def _commands(ran: list[str], expected: tuple[str | Text, ...]) -> Iterator[str]
         return
     for number, (line, wanted) in enumerate(zip(ran, expected, strict=True), 1):
         if not (isinstance(wanted, str) and same_command(line, wanted)):
-            yield from (f"commands: number {number}: {flaw}" for flaw in _flaws(line, wanted))
+            yield from (f"commands: number {number}: {why}" for why in _mismatches(line, wanted))
 
 
 def _tool_calls(calls: list[ToolCall], expected: tuple[str | ExpectedCall, ...]) -> Iterator[str]:
@@ -175,7 +175,7 @@ def _tool_calls(calls: list[ToolCall], expected: tuple[str | ExpectedCall, ...])
             index
             for index in range(start, len(calls))
             if (wanted.name is None or tool_key(wanted.name) in calls[index].keys)
-            and not any(_flaws(calls[index].title, wanted.title))
+            and not any(_mismatches(calls[index].title, wanted.title))
         ]
         if not named:
             what = wanted.name or (repr(wanted.title) if type(wanted.title) is str else "such call")
@@ -183,18 +183,18 @@ def _tool_calls(calls: list[ToolCall], expected: tuple[str | ExpectedCall, ...])
             where = f" after {calls[start - 1]}" if start else ""
             yield f"toolCalls: there is no {what}{where}; the agent made: {made}"
             continue
-        best = next((i for i in named if not any(_call_flaws(calls[i], wanted))), named[0])
-        yield from (f"toolCalls: {calls[best]}: {f}" for f in _call_flaws(calls[best], wanted))
+        best = next((i for i in named if not any(_call_mismatches(calls[i], wanted))), named[0])
+        yield from (f"toolCalls: {calls[best]}: {f}" for f in _call_mismatches(calls[best], wanted))
         start = best + 1
 
 
-def _call_flaws(call: ToolCall, wanted: ExpectedCall) -> Iterator[str]:
+def _call_mismatches(call: ToolCall, wanted: ExpectedCall) -> Iterator[str]:
     if wanted.status not in (None, call.status):
         yield f"expected the status {wanted.status}, but it is {call.status}"
-    yield from (f"its output: {flaw}" for flaw in _flaws(call.output, wanted.output))
+    yield from (f"its output: {why}" for why in _mismatches(call.output, wanted.output))
 
 
-def _flaws(text: str, wanted: str | Text | None, *, exact: bool = False) -> Iterator[str]:
+def _mismatches(text: str, wanted: str | Text | None, *, exact: bool = False) -> Iterator[str]:
     """Unless `exact`, white space around the text does not count."""
     if not isinstance(wanted, Text):
         wanted = Text(equals=wanted)
