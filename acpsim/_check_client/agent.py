@@ -18,7 +18,7 @@ REPLY = "".join(CHUNKS)
 
 
 def _end_with_the_run(lifeline: BinaryIO) -> None:
-    """For an agent out of the warden's reach, such as one that a running server has started."""
+    """For an agent out of the reaper's reach, such as one that a running server has started."""
     fcntl.flock(lifeline, fcntl.LOCK_SH)
     os._exit(1)
 

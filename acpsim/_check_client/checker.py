@@ -12,8 +12,8 @@ from zlib import crc32
 import msgspec
 
 from acpsim._check_client.command import Command
-from acpsim._check_client.run import Run, Runner, Stopped
-from acpsim._check_client.story import Story
+from acpsim._check_client.observation import Observation
+from acpsim._check_client.run import Runner, Stopped
 from acpsim._check_client.verdict import Verdict, judge_fault, judge_healthy, needs_sigint
 from acpsim._fault import Fault
 from acpsim._files import write_atomically
@@ -53,9 +53,8 @@ def cores() -> int:
 
 class Checker:
     def __init__(self, settings: Settings, stop: threading.Event) -> None:
-        self._settings = settings
-        self._stop = stop
-        self._runner = Runner(Command(settings.command), settings.jobs / cores(), stop)
+        self._settings, self._stop, crowding = settings, stop, settings.jobs / cores()
+        self._runner = Runner(Command(settings.command), crowding, settings.allowed_rules, stop)
         self._limit = settings.timeout or TIMEOUT
 
     def try_healthy(self) -> Result | None:
@@ -63,7 +62,7 @@ class Checker:
         settings = self._settings
         run = self._runner.run(None, settings.timeout or FIRST_TIMEOUT)
         self._limit = settings.timeout or TIMEOUT + 2 * run.took
-        found = judge_healthy(Story(run, settings.allowed_rules), settings.prints_reply)
+        found = judge_healthy(run, settings.prints_reply)
         if found is None:
             return None
         reason, advice = found
@@ -87,11 +86,10 @@ class Checker:
         if interrupt and not settings.sigint:
             return Result(words, "skip", "It needs a cancel: pass --sigint if Ctrl-C sends one.", 0)
         run = self._runner.run(words, self._limit + _pauses(fault.hooks), interrupt=interrupt)
-        story = Story(run, settings.allowed_rules)
-        result = Result(words, *judge_fault(fault, story, settings.prints_reply), run.seconds)
+        result = Result(words, *judge_fault(fault, run, settings.prints_reply), run.seconds)
         return self._with_evidence(result, run) if result.verdict in ("fail", "warn") else result
 
-    def _with_evidence(self, result: Result, run: Run) -> Result:
+    def _with_evidence(self, result: Result, run: Observation) -> Result:
         stem = os.path.join(self._settings.transcripts, _file_name(result.fault))
         result.output, result.repeat = f"{stem}.log", self._repeat(result.fault)
         output = f"--- stdout\n{run.stdout}\n--- stderr\n{run.stderr}"

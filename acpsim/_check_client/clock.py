@@ -3,7 +3,7 @@
 import os
 import time
 
-from acpsim._check_client.warden import children, sees_children, threads
+from acpsim._check_client.reaper import children, sees_children, threads
 
 TICK = 0.1
 

@@ -9,15 +9,14 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-import msgspec
-
 from acpsim._base.errors import InputError
-from acpsim._check_client import agent, warden
+from acpsim._check_client import agent, reaper
 from acpsim._check_client.clock import TICK, RunClock
 from acpsim._check_client.command import Command
+from acpsim._check_client.observation import Observation
 from acpsim._check_client.scratch import Scratch
 from acpsim._transcript.transcript import Transcript
 
@@ -34,36 +33,21 @@ class Stopped(Exception):
     """The check was told to stop before this run was over."""
 
 
-class Run(msgspec.Struct, kw_only=True):
-    """`code` is None if the client hung. `took` is by the run's clock, `seconds` by the wall's."""
-
-    code: int | None
-    limit: float
-    took: float
-    seconds: float
-    stdout: str
-    stderr: str
-    transcript: Transcript
-    fired: bool
-    interrupted: bool
-    left_agent: bool
-
-
 class Runner:
     """Runs a command from any number of threads, `crowding` to a core, until `stop` is set."""
 
-    def __init__(self, command: Command, crowding: float, stop: threading.Event) -> None:
-        self._command = command
-        self._crowding = crowding
-        self._stop = stop
+    def __init__(
+        self, command: Command, crowding: float, allowed: Sequence[str], stop: threading.Event
+    ) -> None:
+        self._command, self._crowding, self._allowed, self._stop = command, crowding, allowed, stop
 
-    def run(self, fault: str | None, limit: float, *, interrupt: bool = False) -> Run:
+    def run(self, fault: str | None, limit: float, *, interrupt: bool = False) -> Observation:
         """With `interrupt`, the turn is held open and the client gets SIGINT."""
         self._check_stop()
         began = time.monotonic()
         with _scratch("hold" if interrupt else "reply", fault) as scratch:
             words = self._command.filled(scratch)
-            with _warden(scratch, words) as process:
+            with _reaper(scratch, words) as process:
                 clock = RunClock(process.pid, self._crowding)
                 client = _Client(process, words[0])
                 while client.code is None and clock.elapsed() < limit:
@@ -74,14 +58,19 @@ class Runner:
                 took = clock.elapsed()
                 left_agent = client.code is not None and self._agent_stays(scratch, clock)
                 # All is read before the killing, which is no part of what the client did.
-                return Run(
+                transcript = _transcript(scratch)
+                return Observation(
                     code=client.code,
-                    limit=limit,
                     took=took,
                     seconds=time.monotonic() - began,
                     stdout=scratch.read("stdout", OUTPUT_LIMIT),
                     stderr=scratch.read("stderr", OUTPUT_LIMIT),
-                    transcript=_transcript(scratch),
+                    transcript=transcript,
+                    violations=[
+                        v
+                        for v in transcript.violations
+                        if v.side == "client" and v.rule not in self._allowed
+                    ],
                     fired=scratch.fired.exists(),
                     interrupted=client.interrupted,
                     left_agent=left_agent,
@@ -102,7 +91,7 @@ class Runner:
 
 
 class _Client:
-    """The client, as its warden tells of it."""
+    """The client, as its reaper tells of it."""
 
     def __init__(self, process: subprocess.Popen[bytes], program: str) -> None:
         assert process.stdin and process.stdout
@@ -126,9 +115,7 @@ class _Client:
         if self.interrupted or self.code is not None:
             return
         if self._prompted_at is None:
-            calls = _transcript(scratch).messages("client")
-            if any(call.get("method") == "session/prompt" for call in calls):
-                self._prompted_at = now
+            self._prompted_at = now if _transcript(scratch)._traffic.turns else None
         elif now - self._prompted_at >= _PAUSE_BEFORE_SIGINT:
             self.interrupted = True
             with suppress(BrokenPipeError):
@@ -155,11 +142,11 @@ def _scratch(turn: str, fault: str | None) -> Iterator[Scratch]:
             yield scratch
 
 
-def _warden(scratch: Scratch, words: list[str]) -> subprocess.Popen[bytes]:
+def _reaper(scratch: Scratch, words: list[str]) -> subprocess.Popen[bytes]:
     """Leaving its `with` block closes its stdin, and waits until it has cleared up."""
     with _FORKING:
         return subprocess.Popen(
-            [sys.executable, "-I", "-S", warden.__file__, str(scratch.root), *words],
+            [sys.executable, "-I", "-S", reaper.__file__, str(scratch.root), *words],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -3,9 +3,10 @@
 from typing import Literal, TypeAlias
 
 from acpsim._check_client.agent import REPLY
-from acpsim._check_client.story import Story
+from acpsim._check_client.observation import Observation
 from acpsim._fault import Fault
-from acpsim._protocol.v1.capabilities import has
+from acpsim._protocol.events import Cancel, Handshake, field, has
+from acpsim._protocol.versions import dialect_for
 
 Verdict: TypeAlias = Literal["pass", "fail", "warn", "skip"]
 
@@ -16,118 +17,115 @@ def needs_sigint(fault: Fault) -> bool:
     return fault.wire.on_cancel != "stop"
 
 
-def judge_fault(fault: Fault, story: Story, prints_reply: bool) -> tuple[Verdict, str]:
+def judge_fault(fault: Fault, run: Observation, prints_reply: bool) -> tuple[Verdict, str]:
     """The verdict, and its reason as a sentence."""
-    run = story.run
     blame: Verdict = "warn" if fault.legality == "unspecified" else "fail"
-    if story.violations:
-        return blame, _breach(story)
+    if run.violations:
+        return blame, _breach(run)
     if not run.fired:
         # A held turn never ends by itself, so there a client that does not cancel is not to blame.
-        trouble = None if run.interrupted else _stuck(story) or _missed_reply(story, prints_reply)
+        trouble = None if run.interrupted else _stuck(run) or _missed_reply(run, prints_reply)
         if trouble:
             return blame, f"{trouble} That was before the fault took effect."
-        return "skip", _why_unreached(fault, story)
-    if trouble := _stuck(story):
+        return "skip", _why_unreached(fault, run)
+    if trouble := _stuck(run):
         return blame, trouble
     if needs_sigint(fault):
-        return "pass", f"It cancelled the turn, and {story.exit()}."
+        return "pass", f"It cancelled the turn, and {run.exit()}."
     if fault.outcome == "reply":
-        if trouble := _missed_reply(story, prints_reply):
+        if trouble := _missed_reply(run, prints_reply):
             return blame, trouble
     elif fault.outcome == "error" and fault.spawns is not None:
-        if trouble := _missed_reply(story, prints_reply):
+        if trouble := _missed_reply(run, prints_reply):
             return blame, f"It did not recover, though `spawns` leaves a healthy agent. {trouble}"
     elif run.code != 0:
-        return "pass", f"It reported an error{_unshown_data(story)}."
-    elif story.stop_reason is None:
-        return blame, f"It exited with status 0, though {_death(story)}."
-    elif story.replied and (trouble := _missed_reply(story, prints_reply)):
+        return "pass", f"It reported an error{_unshown_data(run)}."
+    elif run.stop_reason is None:
+        return blame, f"It exited with status 0, though {_death(run)}."
+    elif run.replied and (trouble := _missed_reply(run, prints_reply)):
         # It may drop what the agent has spoilt, but its user would want to know.
         return "fail" if fault.legality == "legal" else "warn", trouble
     if run.left_agent and fault.wire.outlive_shutdown is not None:
         return blame, "It exited, and left the agent running."
-    return "pass", "It printed the reply." if prints_reply and story.replied else "It carried on."
+    return "pass", "It printed the reply." if prints_reply and run.replied else "It carried on."
 
 
-def judge_healthy(story: Story, prints_reply: bool) -> tuple[str, str] | None:
+def judge_healthy(run: Observation, prints_reply: bool) -> tuple[str, str] | None:
     """What went wrong with no fault on, and advice; None if all is well."""
-    run = story.run
-    if story.violations:
-        return _breach(story), f"Mend that, or pass --allow {story.violations[0].rule}."
+    if run.violations:
+        return _breach(run), f"Mend that, or pass --allow {run.violations[0].rule}."
     if run.code is None:
         advice = "The command must send one prompt and exit, with no input. If it is just slow, "
-        return _hang(story), advice + "raise --timeout."
+        return _hang(run), advice + "raise --timeout."
     if not run.transcript.events:
-        reason = f"It {story.exit()}, and never started the agent{story.last_words()}."
+        reason = f"It {run.exit()}, and never started the agent{run.last_words()}."
         return reason, f"Check that {{agent}} stands where it takes an agent's path. {_PATHS}"
-    if run.code == 0 and "session/prompt" not in story.calls:
+    if run.code == 0 and not run.turn:
         return "It sent no prompt.", "Put {prompt} where it takes a prompt's text."
-    if trouble := _missed_reply(story, prints_reply=False):
+    if trouble := _missed_reply(run, prints_reply=False):
         return trouble, "The command must wait for the end of the turn, and exit with status 0."
-    if trouble := _missed_reply(story, prints_reply):
+    if trouble := _missed_reply(run, prints_reply):
         return trouble, "If it is not meant to print the reply in one piece, pass --no-reply."
     return None
 
 
-def _breach(story: Story) -> str:
-    first, more = story.violations[0], len(story.violations) - 1
+def _breach(run: Observation) -> str:
+    first, more = run.violations[0], len(run.violations) - 1
     rest = f" (and {more} more)" if more else ""
     return f"It broke the rule {first.rule} at event {first.event}: {first.message}{rest}."
 
 
-def _hang(story: Story) -> str:
-    return f"It hung: when its time was up, {story.standstill()}."
+def _hang(run: Observation) -> str:
+    return f"It hung: when its time was up, {run.standstill()}."
 
 
-def _stuck(story: Story) -> str | None:
+def _stuck(run: Observation) -> str | None:
     """An end that no fault excuses."""
-    code = story.run.code
+    code = run.code
     if code is None:
-        return _hang(story)
-    if code < 0 and not (story.run.interrupted and story.exit().endswith("SIGINT")):
-        return f"It {story.exit()}{story.last_words()}."
+        return _hang(run)
+    if code < 0 and not (run.interrupted and run.exit().endswith("SIGINT")):
+        return f"It {run.exit()}{run.last_words()}."
     return None
 
 
-def _missed_reply(story: Story, prints_reply: bool) -> str | None:
-    if story.run.code != 0:
-        return f"It {story.exit()}{story.last_words()}."
-    if story.stop_reason == "cancelled":
+def _missed_reply(run: Observation, prints_reply: bool) -> str | None:
+    if run.code != 0:
+        return f"It {run.exit()}{run.last_words()}."
+    if run.stop_reason == "cancelled":
         return "It cancelled the turn, and so lost the reply."
-    if not story.replied:
-        return f"It exited with status 0, though {_death(story)}."
-    if prints_reply and not story.printed(REPLY):
-        return f'It lost or garbled the reply "{REPLY}"{story.last_words(of_stdout=True)}.'
+    if not run.replied:
+        return f"It exited with status 0, though {_death(run)}."
+    if prints_reply and not run.printed(REPLY):
+        return f'It lost or garbled the reply "{REPLY}"{run.last_words(of_stdout=True)}.'
     return None
 
 
-def _death(story: Story) -> str:
-    if "session/prompt" not in story.calls:
+def _death(run: Observation) -> str:
+    if not run.turn:
         return "no turn took place"
-    return "the turn failed" if story.ending else "the turn never ended"
+    return "the turn failed" if run.turn.ended is not None else "the turn never ended"
 
 
-def _unshown_data(story: Story) -> str:
-    data = (story.ending or {}).get("error", {}).get("data")
-    details = data.get("details") if isinstance(data, dict) else None
-    hidden = isinstance(details, str) and not story.printed(details)
-    return ", though not the reason in its data" * hidden
+def _unshown_data(run: Observation) -> str:
+    details = field(str, run.turn and run.turn.error, "data", "details")
+    return "" if run.printed(details) else ", though not the reason in its data"
 
 
-def _why_unreached(fault: Fault, story: Story) -> str:
-    if lacking := [need for need in fault.needs if not has(story.capabilities, need)]:
+def _why_unreached(fault: Fault, run: Observation) -> str:
+    offered = [hello.capabilities for hello in run.sent(Handshake)] or [{}]
+    if lacking := [need for need in fault.needs if not has(offered[-1], need)]:
         return f"It does not advertise {' or '.join(lacking)}."
     if needs_sigint(fault):
-        if "session/cancel" not in story.calls:
-            return "It sent no session/cancel on SIGINT."
+        if not run.sent(Cancel):
+            return f"It sent no {dialect_for().write(Cancel(None))[0]} on SIGINT."
         return "It had answered the permission request before it cancelled."
     if fault.spawns is not None and not any(
-        fault.applies_to(event.process) for event in story.run.transcript.events
+        fault.applies_to(event.process) for event in run.transcript.events
     ):
         return "It did not start the agent that often."
     methods = [*fault.hooks, *filter(None, [fault.wire.answer_twice])]
-    if methods and not set(methods) & set(story.calls):
+    if methods and not set(methods) & set(run.transcript._traffic.by_method["client"]):
         return f"It never calls {' or '.join(methods)}."
     if fault.wire.null_results:
         return "It calls no method whose result is empty."
