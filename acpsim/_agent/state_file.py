@@ -4,7 +4,6 @@ The file is a journal in JSON Lines: a header, then one change a line. Each chan
 it is made, so a kill loses nothing, and each process reads what the others have added.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,25 +13,20 @@ import msgspec
 from acpsim._agent.store import Session, Store
 from acpsim._base.errors import InputError
 from acpsim._files import decode_text
-from acpsim._files.locking import locked
+from acpsim._files.formats import Format
+from acpsim._files.journal import Journal
 from acpsim._rpc.codec import decode, encode, read_record
 
-FORMAT = "acpsim-state"
-VERSION = 1
+FORMAT = Format("acpsim-state", 1)
 
 
 class FileStore(Store):
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str) -> None:
         super().__init__()
-        self._path = os.fspath(path)
+        self._journal = Journal(path, "state")
         self._lines_read = 0
-        try:
-            self._file = open(path, "a+b", buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise InputError(f"cannot keep state in {path}: {error.strerror}") from None
-        self._file.seek(0)
-        with locked(self._file):
-            self._start(self._file.read())
+        with self._journal.locked():
+            self._start(b"".join(self._journal.new_lines()))
 
     def sessions(self) -> dict[str, Session]:
         with self._up_to_date():
@@ -70,56 +64,53 @@ class FileStore(Store):
             super().delete(session_id)
 
     def _start(self, data: bytes) -> None:
-        text = decode_text(data, self._path).strip()
+        path = self._journal.path
+        if not self._journal.is_on_disk:
+            raise InputError(f"cannot keep state in {path}: it is no regular file")
+        # A kill can cut a character in two.
+        text = decode_text(data, path, "surrogateescape").strip()
+        header, *changes = text.encode(errors="surrogateescape").split(b"\n")
         if not text:
-            self._file.truncate(0)
-            self._append({"format": FORMAT, "version": VERSION})
-            return
-        header, *changes = text.encode().split(b"\n")
-        self._check_header(header)
+            header = encode(FORMAT.header)
+        elif not FORMAT.is_named_by(read_record(header), path):
+            raise InputError(f"{path} is no state file; choose another path, or remove it")
         self._lines_read = 1
         if changes and not data.endswith(b"\n") and read_record(changes[-1]) is None:
             changes.pop()  # its writer was killed half-way
-        self._apply_all(changes)
+        for line in changes:
+            self._apply_line(line)
         # What an editor has saved, or a kill has cut, is brought to a form that can be added to.
-        if (clean := b"\n".join([header, *changes, b""])) != data:
-            self._file.truncate(0)
-            self._file.write(clean)
-
-    def _check_header(self, line: bytes) -> None:
-        header = read_record(line)
-        if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise InputError(f"{self._path} is no state file; choose another path, or remove it")
-        version = header.get("version")
-        if type(version) is int and version > VERSION:
-            raise InputError(
-                f"{self._path} is a state file of version {version}, and this acpsim reads "
-                f"{VERSION}; upgrade acpsim"
-            )
-        if version != VERSION:
-            raise InputError(f'{self._path}: the header\'s "version" must be the number {VERSION}')
+        clean = b"\n".join([header, *changes, b""])
+        kept = len(clean) if data.startswith(clean) else 0
+        self._journal.skip_to_end(drop=len(data) - kept)
+        self._journal.append(clean[kept:])
+        self._journal.skip_to_end()
 
     @contextmanager
     def _up_to_date(self) -> Iterator[None]:
-        with locked(self._file):
-            self._apply_all(self._file.read().split(b"\n")[:-1])
+        with self._journal.locked():
+            for line in self._journal.new_lines():
+                if line.endswith(b"\n"):
+                    self._apply_line(line)
+                else:
+                    self._journal.skip_to_end(drop=len(line))
             yield
 
     def _append(self, change: dict[str, Any]) -> None:
-        self._file.write(encode(change) + b"\n")
+        self._journal.append(encode(change) + b"\n")
+        self._journal.skip_to_end()
         self._lines_read += 1
 
-    def _apply_all(self, lines: list[bytes]) -> None:
-        for line in lines:
-            self._lines_read += 1
-            try:
-                if line.strip():
-                    self._apply(read_record(line))
-            except (KeyError, TypeError, ValueError):
-                raise InputError(
-                    f"{self._path}:{self._lines_read}: this line is no change of state; "
-                    "mend it, or remove the file to start afresh"
-                ) from None
+    def _apply_line(self, line: bytes) -> None:
+        self._lines_read += 1
+        try:
+            if line.strip():
+                self._apply(read_record(line))
+        except (KeyError, TypeError, ValueError):
+            raise InputError(
+                f"{self._journal.path}:{self._lines_read}: this line is no change of state; "
+                "fix it, or remove the file to start afresh"
+            ) from None
 
     def _apply(self, change: Any) -> None:
         if "count" in change:

@@ -3,7 +3,6 @@
 YAML and JSON documents are read by `acpsim._files.document`.
 """
 
-import codecs
 import os
 import stat
 from contextlib import suppress
@@ -11,16 +10,6 @@ from contextlib import suppress
 from acpsim._base.errors import InputError
 
 MIB = 1 << 20
-
-# UTF-32 comes first, as its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-# With no mark, the zero bytes around a first ASCII character tell the encoding.
-_ZEROS = {"x000": "utf-32-le", "000x": "utf-32-be", "x0x0": "utf-16-le", "0x0x": "utf-16-be"}
 
 
 def read_bytes(path: str | os.PathLike[str], limit: int = 1024 * MIB) -> bytes:
@@ -48,21 +37,17 @@ def read_text(path: str | os.PathLike[str], limit: int = 1024 * MIB) -> str:
     return decode_text(read_bytes(path, limit), os.fspath(path))
 
 
-def decode_text(data: bytes, name: str) -> str:
-    """Decode UTF-8, UTF-16 or UTF-32, with a byte order mark or without. Lines end in LF.
+def decode_text(data: bytes, name: str, errors: str = "strict") -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, with a byte order mark or without. Lines end in LF."""
+    from json import detect_encoding
 
-    Other encodings cannot be told apart, so they get an InputError that names the line.
-    """
-    zeros = "".join("x" if byte else "0" for byte in data[:4])
-    marked = (encoding for mark, encoding in _MARKS if data.startswith(mark))
-    encoding = next(marked, _ZEROS.get(zeros, "utf-8"))
     try:
-        text = data.decode(encoding)
+        text = data.decode(detect_encoding(data), errors)
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
         raise InputError(
-            f"{name}:{line}: the byte 0x{data[error.start]:02x} is not valid {encoding.upper()}; "
-            "save the file as UTF-8"
+            f"{name}:{line}: the byte 0x{error.object[error.start]:02x} is not valid "
+            f"{error.encoding.upper()}; save the file as UTF-8"
         ) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 

@@ -19,6 +19,7 @@ from typing import Any, TypeAlias
 from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._base.names import camel_case, fold
 from acpsim._files import MIB, read_text
+from acpsim._files.formats import check_version
 from acpsim._files.json_parser import NotJson, parse_json
 from acpsim._files.tree import Bare, Keys, Tree, is_null, resolve
 from acpsim._files.typed import PlacedError, read
@@ -163,35 +164,25 @@ class Node:
                 raise node.error(f"this key is given twice, also as {found[name].keys[-1]!r}")
         return found
 
-    def check_version(self, newest: int, *, required: bool = False) -> int:
-        """The `version` that this mapping states, by default 1. A newer one is refused."""
-        node = self.get("version")
-        if node is None:
-            if required:
-                raise self.error("the key 'version' is missing")
-            return 1
-        version: int = node.read(int)
-        if version > newest:
-            raise node.error(
-                f"version {version} is newer than this acpsim reads ({newest}); upgrade acpsim"
-            )
-        if version < 1:
-            raise node.error(f"there is no version {version}; the first is 1")
-        return version
+    def check_version(self, newest: int) -> None:
+        """Refuse a `version` that cannot be read. A mapping that states none is of version 1."""
+        if node := self.get("version"):
+            with node.blame():
+                check_version(node.read(int), newest)
 
     def error(self, problem: str) -> InputError:
         line = self._tree.line_of(self.keys)
         place = f"{self.file}:{line}" if line else self.file
         return PlacedError(": ".join(filter(None, (place, shorten(self.path, 200), problem))))
 
-    def expected(self, what: str, mend: str = "") -> InputError:
+    def expected(self, what: str, fix: str = "") -> InputError:
         if self.is_mapping or self.is_list:
             found = "a mapping" if self.is_mapping else "a list"
         elif self.value is None or (self.is_null and not self.value):
             found = "nothing"
         else:
             found = shorten(repr(self.value))
-        return self.error(f"expected {what}, but found {found}{mend}")
+        return self.error(f"expected {what}, but found {found}{fix}")
 
     @contextmanager
     def blame(self) -> Iterator[None]:

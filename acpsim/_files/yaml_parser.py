@@ -1,15 +1,16 @@
-"""YAML, built from ruamel's events, so that limits hold as it is read and no type is guessed."""
+"""YAML, as ruamel composes it, within our limits and with no type guessed."""
 
 import base64
 import re
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML, MappingNode, ScalarNode
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import Reader, ReaderError
+from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import Scanner
+from ruamel.yaml.tag import Tag
 
 from acpsim._base.errors import InputError, shorten
 from acpsim._files import MIB
@@ -19,20 +20,17 @@ MAX_ALIASED_VALUES = 100_000
 MAX_ALIASED_TEXT = 16 * MIB
 
 _CORE_TAG = "tag:yaml.org,2002:"
+_UNTAGGED = "?"
+_SCALAR_TAGS = (_UNTAGGED, "str", "int", "float", "bool", "null", "timestamp", "binary")
 _PLACEHOLDER = re.compile(r"\{\{ *[\w.]+ *\}\}")
 _QUOTE = "put the text in quotes"
 
 
-class _TooDeep(Exception):
-    pass
-
-
 def parse_yaml(text: str, name: str) -> Tree:
-    builder = _Builder(text, name)
+    yaml, values = _lenient_yaml(text), _Values(text, name)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            root = builder.document()
+        with warnings.catch_warnings(action="ignore"):
+            documents = list(yaml.compose_all(text))
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except ReaderError as error:
@@ -41,30 +39,31 @@ def parse_yaml(text: str, name: str) -> Tree:
             f"{name}:{line}: YAML does not allow the character U+{error.character:04X}; "
             f'remove it, or write "\\u{error.character:04x}" in double quotes'
         ) from None
-    except _TooDeep:
-        raise InputError(f"{name}:{builder.line}: {TOO_DEEP}") from None
-    except InputError:
-        raise
-    except (AssertionError, ValueError, OverflowError) as error:  # a %YAML version; an escape
-        raise InputError(f"{name}:{builder.line}: not valid YAML: {error}") from None
+    except (RecursionError, AssertionError, ValueError, OverflowError) as error:
+        problem = TOO_DEEP if isinstance(error, RecursionError) else f"not valid YAML: {error}"
+        raise InputError(f"{name}:{yaml.scanner.line}: {problem}") from None
+    filled = [(node, root) for node in documents if not is_null(root := values.of(node, 1))]
+    if len(filled) > 1:
+        raise values.error(filled[1][0], "a second document begins here; keep one to a file")
+    top, root = filled[0] if filled else (None, None)
 
     def line_of(keys: Keys) -> int:
-        value, line = root, builder.first_line
+        node: Any = top
+        place = node
         for key in keys:
-            value, line = value[key], builder.lines[id(value)][key]
-        return line
+            place, node = [node.value[key]] * 2 if type(key) is int else values.members(node)[key]
+        return _line(place)
 
     return Tree(root, line_of)
 
 
-def _events(text: str) -> Iterator[Any]:
-    """ruamel's events, with some characters taken as their typist meant them.
+def _lenient_yaml(text: str) -> YAML:
+    """ruamel, with some characters taken as their typist meant them.
 
     ruamel refuses a tab that follows the indentation, and takes three rare characters for line
     ends; YAML 1.2 does neither. Text that is pasted from a web page has no-break spaces for spaces.
     It decides by `peek` but copies text by `prefix`, so only what it peeks at need be changed.
     """
-
     seen = re.sub("[\x85\u2028\u2029]", "x", text)
     seen = re.sub(
         r"(?m)^[ \xa0]*(?:-[ \xa0]+)*|:[ \xa0]+", lambda m: m[0].replace("\xa0", " "), seen
@@ -75,154 +74,110 @@ def _events(text: str) -> Iterator[Any]:
         def peek(self, index: int = 0) -> str:
             return seen[self.index + index]
 
-    class Shallow(Scanner):
-        def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
-            if self.flow_level > MAX_DEPTH:  # its look ahead is slow in deep brackets
-                raise _TooDeep
-            super().fetch_flow_collection_start(*args, **kwargs)
-
     yaml = YAML(typ="safe", pure=True)
-    yaml.Reader, yaml.Scanner = Lenient, Shallow
-    yield from yaml.parse(text)
+    yaml.Reader, yaml.Scanner, yaml.Resolver = Lenient, _Scanner, _NoGuesses
+    return yaml
 
 
-class _Builder:
+class _Scanner(Scanner):
+    line = 1  # ruamel's reader forgets it when it fails
+
+    def fetch_more_tokens(self) -> Any:
+        self.scan_to_next_token()
+        self.line = self.reader.line + 1
+        if self.flow_level > MAX_DEPTH:  # its look ahead is slow in deep brackets
+            raise RecursionError
+        return super().fetch_more_tokens()
+
+
+class _NoGuesses(VersionedResolver):
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        return Tag(suffix=_UNTAGGED)
+
+
+class _Values:
+    """Turns nodes into values. An alias is the same node once more, and counts toward a limit."""
+
     def __init__(self, text: str, name: str) -> None:
-        self._text = text
-        self._name = name
-        self._events = _events(text)
-        self._anchors: dict[str, tuple[Any, int, int, int]] = {}
-        self._values = self._characters = self._deepest = 0
+        self._text, self._name = text, name
+        self._seen: set[object] = set()
+        self._members: dict[object, dict[Any, tuple[Any, Any]]] = {}
         self._aliased_values = self._aliased_text = 0
-        self._kept: list[object] = []  # so that no id in `lines` is used again
-        self.lines: dict[int, dict[str | int, int]] = {}
-        self.line = self.first_line = 1
 
-    def document(self) -> Any:
-        root = None
-        while not isinstance(event := self._next(), events.StreamEndEvent):
-            if isinstance(event, events.NodeEvent):
-                line = self.line
-                if is_null(value := self._value(event, 1)):
-                    continue
-                if root is not None:
-                    raise self._error("a second document begins here; keep one to a file", line)
-                root, self.first_line = value, line
-        return root
-
-    def _next(self) -> Any:
-        event = next(self._events)
-        self.line = event.start_mark.line + 1
-        return event
-
-    def _value(self, event: Any, depth: int) -> Any:
-        if isinstance(event, events.AliasEvent):
-            return self._alias(event.anchor, depth)
-        values, characters, deepest = self._values, self._characters, self._deepest
-        self._values += 1
-        self._deepest = depth - 1
-        if isinstance(event, events.ScalarEvent):
-            value: Any = self._scalar(event)
-        else:
-            self._check_tag(event.tag, "map", "seq")
-            self._reach(depth)
-            is_map = isinstance(event, events.MappingStartEvent)
-            value = self._mapping(event, depth) if is_map else self._sequence(depth)
-        if event.anchor:
-            size = (self._values - values, self._characters - characters)
-            self._anchors[event.anchor] = (value, *size, self._deepest - depth)
-        self._deepest = max(deepest, self._deepest)
-        return value
-
-    def _reach(self, depth: int) -> None:
-        self._deepest = max(self._deepest, depth)
+    def of(self, node: Any, depth: int) -> Any:
+        if node in self._seen:
+            self._count_alias(node, 1, len(node.value) if isinstance(node, ScalarNode) else 0)
+        self._seen.add(node)
+        if isinstance(node, ScalarNode):
+            return self._scalar(node)
+        self._tag(node, _UNTAGGED, "map", "seq")
         if depth > MAX_DEPTH:
-            raise _TooDeep
+            raise self.error(node, f"{TOO_DEEP}; or an alias stands inside its own anchor")
+        if not isinstance(node, MappingNode):
+            return [self.of(item, depth + 1) for item in node.value]
+        placeholder = _PLACEHOLDER.match(self._text, node.start_mark.index)
+        if placeholder and node.flow_style:  # to YAML, {{prompt}} is a mapping in a mapping
+            if node.end_mark.index != placeholder.end():
+                raise self.error(node, f"if this is a text that begins with {{, {_QUOTE}")
+            return placeholder[0]
+        return {key: self.of(item, depth + 1) for key, (_, item) in self.members(node).items()}
 
-    def _alias(self, anchor: str, depth: int) -> Any:
-        if anchor not in self._anchors:
-            raise self._error(
-                f"*{anchor} refers to no finished &{anchor} above it; if it is text, {_QUOTE}"
-            )
-        value, values, characters, height = self._anchors[anchor]
-        self._reach(depth + height)
-        self._values += values
-        self._characters += characters
+    def members(self, node: Any, depth: int = 1) -> dict[Any, tuple[Any, Any]]:
+        """The nodes of each key and its value, with those that `<<` merges."""
+        if node not in self._members:
+            own: dict[Any, tuple[Any, Any]] = {}
+            merged: list[Any] = []
+            for key, value in node.value:
+                if not isinstance(name := self.of(key, depth + 1), str):
+                    raise self.error(key, f"a key must be a text; if this is one, {_QUOTE}")
+                if name in own:
+                    raise self.error(
+                        key,
+                        f"the key {shorten(repr(name))} is given twice (first on line "
+                        f"{_line(own[name][0])}); keep one, or start a new list item with '- '",
+                    )
+                if type(name) is Bare and name == "<<":
+                    merged += value.value if value.id == "sequence" else [value]
+                else:
+                    own[str(name)] = key, value
+            for source in merged:
+                if not isinstance(source, MappingNode) or depth > MAX_DEPTH:
+                    raise self.error(node, "<< merges another mapping, or a list of mappings")
+                theirs = self.members(source, depth + 1)
+                self._count_alias(node, len(theirs) + 1, 0)
+                own |= {name: pair for name, pair in theirs.items() if name not in own}
+            self._members[node] = own
+        return self._members[node]
+
+    def error(self, node: Any, problem: str) -> InputError:
+        return InputError(f"{self._name}:{_line(node)}: {problem}")
+
+    def _count_alias(self, node: Any, values: int, characters: int) -> None:
         self._aliased_values += values
         self._aliased_text += characters
         if self._aliased_values > MAX_ALIASED_VALUES or self._aliased_text > MAX_ALIASED_TEXT:
-            raise self._error(
-                f"aliases expand past the limit of {MAX_ALIASED_VALUES:,} values "
-                f"or {MAX_ALIASED_TEXT // MIB} MiB of text"
-            )
-        return value
+            limit = f"{MAX_ALIASED_VALUES:,} values or {MAX_ALIASED_TEXT // MIB} MiB of text"
+            raise self.error(node, f"aliases expand past the limit of {limit}")
 
-    def _scalar(self, event: Any) -> str | bytes:
-        self._check_tag(event.tag, "str", "int", "float", "bool", "null", "timestamp", "binary")
-        self._characters += len(event.value)
-        if event.tag == _CORE_TAG + "binary":
-            return base64.b64decode("".join(event.value.split()), validate=True)
-        if event.style == '"':  # ruamel leaves the halves of an escaped surrogate pair apart
-            halves: bytes = event.value.encode("utf-16", "surrogatepass")
+    def _scalar(self, node: Any) -> str | bytes:
+        if (tag := self._tag(node, *_SCALAR_TAGS)) == "binary":
+            try:
+                return base64.b64decode("".join(node.value.split()), validate=True)
+            except ValueError as error:
+                raise self.error(node, f"not valid YAML: {error}") from None
+        if node.style == '"':  # ruamel leaves the halves of an escaped surrogate pair apart
+            halves: bytes = node.value.encode("utf-16", "surrogatepass")
             return halves.decode("utf-16", "surrogatepass")
-        is_text = event.style or event.tag == _CORE_TAG + "str"
-        return str(event.value) if is_text else Bare(event.value)
+        return str(node.value) if node.style or tag == "str" else Bare(node.value)
 
-    def _check_tag(self, tag: str | None, *allowed: str) -> None:
-        if tag is not None and tag.removeprefix(_CORE_TAG) not in allowed:
-            raise self._error(f"the tag {tag} is not supported; if it is text, {_QUOTE}")
+    def _tag(self, node: Any, *allowed: str) -> str:
+        if (tag := str(node.tag).removeprefix(_CORE_TAG)) not in allowed:
+            raise self.error(node, f"the tag {node.tag} is not supported; if it is text, {_QUOTE}")
+        return tag
 
-    def _sequence(self, depth: int) -> list[Any]:
-        items: list[Any] = []
-        lines = self._lines_for(items)
-        while not isinstance(event := self._next(), events.SequenceEndEvent):
-            lines[len(items)] = self.line
-            items.append(self._value(event, depth + 1))
-        return items
 
-    def _mapping(self, start: Any, depth: int) -> dict[str, Any] | str:
-        placeholder = _PLACEHOLDER.match(self._text, start.start_mark.index)
-        if placeholder and start.flow_style:  # to YAML, {{prompt}} is a mapping in a mapping
-            unclosed = 1
-            while unclosed:
-                event = self._next()
-                unclosed += isinstance(event, events.CollectionStartEvent)
-                unclosed -= isinstance(event, events.CollectionEndEvent)
-            if event.end_mark.index != placeholder.end():
-                raise self._error(f"if this is a text that begins with {{, {_QUOTE}")
-            return placeholder[0]
-        mapping: dict[str, Any] = {}
-        lines = self._lines_for(mapping)
-        merged = []
-        while not isinstance(event := self._next(), events.MappingEndEvent):
-            line = self.line
-            key = self._value(event, depth + 1)
-            if not isinstance(key, str):
-                raise self._error(f"a key must be a text; if this is one, {_QUOTE}", line)
-            if key in mapping:
-                raise self._error(
-                    f"the key {shorten(repr(key))} is given twice (first on line {lines[key]}); "
-                    "keep one, or start a new list item with '- '"
-                )
-            value = self._value(self._next(), depth + 1)
-            if type(key) is Bare and key == "<<":
-                merged += [(part, line) for part in (value if type(value) is list else [value])]
-            else:
-                mapping[str(key)], lines[key] = value, line
-        for source, line in merged:
-            if not isinstance(source, dict):
-                raise self._error("<< merges a mapping, or a list of mappings", line)
-            for key in source.keys() - mapping.keys():
-                lines[key] = self.lines[id(source)][key]
-            mapping |= {key: value for key, value in source.items() if key not in mapping}
-        return mapping
-
-    def _lines_for(self, container: object) -> dict[str | int, int]:
-        self._kept.append(container)
-        return self.lines.setdefault(id(container), {})
-
-    def _error(self, problem: str, line: int | None = None) -> InputError:
-        return InputError(f"{self._name}:{line or self.line}: {problem}")
+def _line(node: Any) -> int:
+    return int(node.start_mark.line) + 1
 
 
 def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> InputError:
@@ -234,14 +189,16 @@ def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> InputError:
     number = min(mark.line, len(lines) - 1)
     line = lines[number]
     if re.match(r" *\t", line):
-        mend = "indent with spaces, not tabs"
+        fix = "indent with spaces, not tabs"
+    elif "alias" in problem:
+        fix = f"put its &anchor above it; if it is text, {_QUOTE}"
     elif "escape" in problem:
-        mend = "a backslash in double quotes begins an escape; use single quotes"
+        fix = "a backslash in double quotes begins an escape; use single quotes"
     elif "mapping values" in problem:
-        mend = f"check the indentation; if a text holds ': ', {_QUOTE}"
+        fix = f"check the indentation; if a text holds ': ', {_QUOTE}"
     elif re.search(r"[:-] +[{\[@`%*&!|>]", line):
-        mend = f"close each bracket; if a text begins with one, or with one of @`%*&!|>, {_QUOTE}"
+        fix = f"close each bracket; if a text begins with one, or with one of @`%*&!|>, {_QUOTE}"
     else:
-        mend = "check the indentation, and that each quote and bracket is closed"
+        fix = "check the indentation, and that each quote and bracket is closed"
     shown = shorten(line.strip(), 100)
-    return InputError(f"{name}:{number + 1}: not valid YAML: {problem}; {mend}\n    {shown}")
+    return InputError(f"{name}:{number + 1}: not valid YAML: {problem}; {fix}\n    {shown}")

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from acpsim._base.match import REDACTED
+from acpsim._protocol.events import Update, field, session_of
 from acpsim._record.redact import Redactor
 from acpsim._rpc.codec import encode
-from acpsim._rpc.messages import Json, NoMessage, RequestId, parse
+from acpsim._rpc.messages import Json, NoMessage, parse
 from acpsim._traffic.events import Kind, Side
+from acpsim._traffic.exchanges import Connection
 
 # How many seconds a streamed chunk waits for those that may show it to be the start of a secret.
 HOLD = 1.0
@@ -68,7 +70,7 @@ class RedactingLog:
         self._queue: deque[Entry] = deque()
         self._held: dict[tuple[str, str], list[tuple[Entry, Json]]] = {}
         self._streams: dict[tuple[str, str], Stream] = {}
-        self._session_of_request: dict[RequestId, str] = {}
+        self._connection = Connection()
         self._stderr = Stream(redactor)
         self._unfinished: list[str] = []
         self._unfinished_size = 0
@@ -106,18 +108,18 @@ class RedactingLog:
             message = parse(entry.data)
         except NoMessage:
             return False
-        session = _text_at(message, "params", "sessionId")
-        if entry.side == "client":
-            if session is not None and "id" in message:
-                self._session_of_request[message["id"]] = session
-        elif "id" in message:
-            if "method" not in message:
-                session = self._session_of_request.pop(message["id"], None)
+        exchange = self._connection.take(entry.side, message)
+        if exchange is None or entry.side == "client":
+            return False
+        session, update = session_of(exchange.params), exchange.meaning
+        if exchange.is_request:
             for key in [key for key in self._streams if key[0] == session]:
                 self._settle(key, entry.at)
                 del self._streams[key]
-        elif session and _text_at(message, "params", "update", "content", "text") is not None:
-            key = (session, str(message["params"]["update"].get("sessionUpdate")))
+        elif (
+            session and isinstance(update, Update) and field(str, update.fields, "content", "text")
+        ):
+            key = (session, update.kind)
             self._streams.setdefault(key, Stream(self._redactor))
             self._held.setdefault(key, []).append((entry, message))
             return True
@@ -162,9 +164,3 @@ class RedactingLog:
         while self._queue and self._queue[0].ready:
             entry = self._queue.popleft()
             self._write(entry.at, entry.side, entry.kind, entry.data)
-
-
-def _text_at(value: Any, *keys: str) -> str | None:
-    for key in keys:
-        value = value.get(key) if type(value) is dict else None
-    return value if type(value) is str else None

@@ -2,27 +2,25 @@
 
 import os
 import re
-import stat
 from binascii import b2a_base64
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
 
 from acpsim._base.errors import InputError
-from acpsim._files.locking import locked
+from acpsim._files.formats import Format
+from acpsim._files.journal import Journal
 from acpsim._rpc.codec import encode, read_record
 from acpsim._rpc.messages import Json
 from acpsim._traffic.events import Event, Observer, ProcessLog
 
-FORMAT = "acpsim-transcript"
-VERSION = 1
+FORMAT = Format("acpsim-transcript", 1)
 
 # How each line that we write begins.
 STAMP = rb'\{"at":([\d.e+-]+),"process":(\d{1,18}),"from":'
 
 
 def header_line(observer: Observer, unseen: Iterable[str]) -> bytes:
-    header: Json = {"format": FORMAT, "version": VERSION, "observer": observer}
+    header = FORMAT.header | {"observer": observer}
     if unseen:
         header["unseen"] = sorted(unseen)
     return encode(header) + b"\n"
@@ -47,21 +45,13 @@ def event_line(event: Event) -> bytes:
 def read_header(line: bytes, name: str) -> Json | None:
     """The header, or None if the line is none. One that cannot be used raises InputError."""
     header = read_record(line.removeprefix(BOM_UTF8))
-    if not isinstance(header, dict) or header.get("format") != FORMAT:
+    if not FORMAT.is_named_by(header, name):
         return None
-    version = header.get("version")
-    if type(version) is int and version > VERSION:
-        raise InputError(
-            f"{name} is a transcript of version {version}, and this acpsim reads {VERSION}; "
-            "upgrade acpsim"
-        )
-    if type(version) is not int or version != VERSION:
-        raise InputError(f'{name}: the header\'s "version" must be {VERSION}')
     if header.get("observer") not in ("agent", "client", "proxy"):
         raise InputError(f'{name}: the header\'s "observer" must be "agent", "client" or "proxy"')
     if header.get("unseen", []) not in ([], ["end"], ["start"], ["end", "start"], ["start", "end"]):
         raise InputError(f'{name}: the header\'s "unseen" must be a list of "start" and "end"')
-    return header
+    return dict(header)
 
 
 class TranscriptWriter:
@@ -71,24 +61,19 @@ class TranscriptWriter:
     the same observer raises InputError, and is left as it is.
     """
 
-    def __init__(self, path: str | os.PathLike[str], observer: Observer) -> None:
-        self._path = os.fspath(path)
-        self._scanned = self._last_process = 0
+    def __init__(self, path: str | os.PathLike[str], observer: Observer, mode: int = 0o666) -> None:
+        self._last_process = 0
         self._last_at = 0.0
+        self._journal = journal = Journal(os.fspath(path), "a transcript", mode)
         try:
-            self._file = open(path, "ab", buffering=0)  # noqa: SIM115
-        except OSError as error:
-            raise InputError(f"cannot write a transcript to {path}: {error.strerror}") from None
-        try:
-            self._on_disk = stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
-            with self._locked():
-                if self._on_disk and os.fstat(self._file.fileno()).st_size:
+            with journal.locked():
+                if journal.is_on_disk and os.path.getsize(path):
                     self._check_header(observer)
                     self._catch_up()
-                else:
-                    self._write(header_line(observer, ["end"]))  # a killed writer leaves no trace
+                else:  # a killed writer leaves no trace, so the end is never known
+                    journal.append(header_line(observer, ["end"]))
         except BaseException:
-            self._file.close()
+            self.close()
             raise
 
     def log(self, now: Callable[[], float]) -> ProcessLog:
@@ -97,14 +82,14 @@ class TranscriptWriter:
 
         def add(event: Event) -> None:
             nonlocal offset
-            if self._file.closed:
+            if self._journal.file.closed:
                 return
             if offset is not None:
                 event.at += offset
-                self._write(event_line(event))
+                self._journal.append(event_line(event))
                 return
             # The first event claims the number, so no other writer may come in between.
-            with self._locked():
+            with self._journal.locked():
                 self._catch_up()
                 offset = self._last_at + (1e-6 if self._last_process else 0) - event.at
                 log.process = event.process = self._last_process = self._last_process + 1
@@ -115,34 +100,28 @@ class TranscriptWriter:
 
     def close(self) -> None:
         """Close the file. Later events are dropped."""
-        self._file.close()
+        self._journal.file.close()
 
     def _check_header(self, observer: Observer) -> None:
-        with open(self._path, "rb") as file:
-            header = read_header(file.readline(4096), self._path)
+        path, advice = self._journal.path, "choose another path, or remove it"
+        with open(path, "rb") as file:
+            header = read_header(file.readline(4096), path)
         if header is None:
             raise InputError(
-                f"{self._path} is not empty, and is no transcript in UTF-8 to add to; "
-                "choose another path, or remove it"
+                f"{path} is not empty, and is no transcript in UTF-8 to add to; {advice}"
             )
         if header["observer"] != observer:
             raise InputError(
-                f"{self._path} was written by the {header['observer']}, so the {observer} cannot "
-                "add to it; choose another path, or remove it"
+                f"{path} was written by the {header['observer']}, so the {observer} cannot "
+                f"add to it; {advice}"
             )
 
     def _catch_up(self) -> None:
         """Learn the last process and time from the lines that are new, and end a cut-off one."""
-        if not self._on_disk:
-            return
-        with open(self._path, "rb") as file:
-            file.seek(self._scanned)
-            line = b"\n"
-            for line in file:
-                self._note_stamp(line)
-            self._scanned = file.tell()
-        if not line.endswith(b"\n"):
-            self._write(b"\n")  # only a blank line, if another writer was about to end it
+        for line in self._journal.new_lines():
+            self._note_stamp(line)
+            if not line.endswith(b"\n"):
+                self._journal.append(b"\n")  # only a blank line, if its writer was about to end it
 
     def _note_stamp(self, line: bytes) -> None:
         try:
@@ -155,11 +134,3 @@ class TranscriptWriter:
             return  # the header, or a line that was cut off
         self._last_at = max(self._last_at, at)
         self._last_process = max(self._last_process, process)
-
-    def _write(self, line: bytes) -> None:
-        # One write to a file in append mode is not mixed with another's. A pipe may take less.
-        while line:
-            line = line[self._file.write(line) :]
-
-    def _locked(self) -> AbstractContextManager[None]:
-        return locked(self._file) if self._on_disk else nullcontext()

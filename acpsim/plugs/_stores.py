@@ -14,11 +14,11 @@ from anyio.to_thread import run_sync
 
 from acpsim._base.errors import InputError, RpcError
 from acpsim._files import MIB, read_text, write_atomically
+from acpsim._files.formats import Format
 from acpsim._process.spawn import StrPath
 from acpsim._rpc.codec import MAX_DEPTH, decode, encode
 
-FORMAT = "acpsim-plug-state"
-VERSION = 1
+FORMAT = Format("acpsim-plug-state", 1)
 MAX_SIZE = 64 * MIB
 
 _SUFFIX = ".plug.json"
@@ -154,7 +154,7 @@ def _dump(record: StoredPlugState) -> bytes:
     if not isinstance(record, StoredPlugState):
         raise InputError(f"a store saves a StoredPlugState(id, version, state), not {record!r}")
     try:
-        data = encode(_Document(FORMAT, VERSION, record.id, record.version, record.state)) + b"\n"
+        data = encode(_Document(*FORMAT, record.id, record.version, record.state)) + b"\n"
         decode(data)
     except (TypeError, RecursionError, RpcError) as error:
         raise InputError(
@@ -167,17 +167,10 @@ def _dump(record: StoredPlugState) -> bytes:
 
 def _parse(data: bytes, name: str) -> StoredPlugState:
     try:
-        value = decode(data)
-        if not isinstance(value, dict) or value.get("format") != FORMAT:
-            raise ValueError(f'it lacks "format": "{FORMAT}"')
-        newer = type(value.get("version")) is int and value["version"] > VERSION
-        if not newer:
+        if FORMAT.is_named_by(value := decode(data), name):
             document = msgspec.convert(value, _Document)
             return StoredPlugState(document.id, document.state_version, document.state)
-    except (RpcError, ValueError, msgspec.ValidationError) as error:
-        reason = error.message if isinstance(error, RpcError) else error
-        raise InputError(f"{name} is no plug state: {reason}; mend it or delete it") from None
-    raise InputError(
-        f"{name} has format version {value['version']}, and this acpsim reads up to {VERSION}; "
-        "upgrade acpsim"
-    )
+        reason = f'it lacks "format": "{FORMAT.name}"'
+    except (RpcError, msgspec.ValidationError) as error:
+        reason = error.message if isinstance(error, RpcError) else str(error)
+    raise InputError(f"{name} is no plug state: {reason}; fix it or delete it")

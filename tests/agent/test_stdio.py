@@ -75,7 +75,7 @@ def test_flags_override_the_file(tmp_path):
         (["--fault", "crfl"], "did you mean 'crlf'"),
         (["--fault", "big-frame:size"], "KEY=VALUE"),
         (["--fault", "exit-at:method=prompt"], "did you mean 'session/prompt'"),
-        (["--state", "/"], "cannot keep state"),
+        (["--state", "/"], "cannot write state"),
         (["missing.yaml"], "does not exist"),
     ],
 )
@@ -152,7 +152,7 @@ def test_a_version_1_state_file_opens_and_can_be_added_to(tmp_path, save):
     ("content", "advice"),
     [
         ("my notes\n", "is no state file"),
-        ('{"format":"acpsim-state","version":"1"}\n', "must be the number 1"),
+        ('{"format":"acpsim-state","version":"1"}\n', "must be a whole number"),
         ('{"format":"acpsim-state","version":2}\n', "upgrade acpsim"),
         ('{"format":"acpsim-state","version":1}\n[]\n{"count":"a"}', "state:2: "),
     ],

@@ -103,13 +103,15 @@ def test_a_payload_keeps_its_keys_and_has_only_the_types_of_json():
         ("tags:\n\t- a", "indent with spaces, not tabs"),
         ("text: a\x1b", "U+001B"),
         ("text: a\n---\ntext: b", "f.yaml:3: a second document"),
-        ("wire: &a [*a]", "refers to no finished &a"),
+        ("wire: &a [*a]", "an alias stands inside its own anchor"),
+        ("\ntext: *bold", "f.yaml:2: not valid YAML: found undefined alias 'bold'; put its &"),
+        ("&a {<<: *a}", "<< merges another mapping"),
         ("wire: 1e999", "too large for JSON"),
         ("- a", "expected a mapping"),
         ("# nothing\n", "f.yaml is empty"),
     ],
 )
-def test_errors_name_the_place_and_the_mend(text, message):
+def test_errors_name_the_place_and_the_fix(text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read(text)
 
@@ -152,12 +154,12 @@ def test_what_is_within_the_limits_is_read():
 
 
 def test_versions():
-    assert parse_document("a: b", "f").check_version(1) == 1
-    assert parse_document("version: '2.0'", "f").check_version(2) == 2
+    parse_document("a: b", "f").check_version(1)
+    parse_document("version: '2.0'", "f").check_version(2)
     with pytest.raises(InputError, match="f:2: version: version 3 is newer .* upgrade acpsim"):
         parse_document("a: b\nversion: 3", "f").check_version(2)
-    with pytest.raises(InputError, match="'version' is missing"):
-        parse_document("a: b", "f").check_version(1, required=True)
+    with pytest.raises(InputError, match="there is no version 0"):
+        parse_document("version: 0", "f").check_version(1)
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-1e300, 1e300) | st.text()

@@ -29,8 +29,8 @@ async def test_what_is_written_is_the_sample(tmp_path):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (SAMPLE.replace('"version":1', '"version":2'), "format version 2.*upgrade"),
-        (SAMPLE[:40], "mend it or delete it"),
+        (SAMPLE.replace('"version":1', '"version":2'), "version 2.*upgrade"),
+        (SAMPLE[:40], "fix it or delete it"),
         ("[]", "lacks"),
         ("[" * 100_000, "deeper"),
         (SAMPLE.replace('"db"', '"other"'), "rename it to other.plug.json"),
