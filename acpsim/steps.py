@@ -15,6 +15,7 @@ import msgspec
 from acpsim._base.errors import INTERNAL_ERROR, InputError, shorten, suggestion
 from acpsim._base.names import camel_case
 from acpsim._protocol.events import StopReason, ToolKind, ToolStatus
+from acpsim._protocol.v1 import UPDATE_KEY
 from acpsim._rpc.codec import encode
 
 __all__ = [
@@ -157,8 +158,8 @@ def plan(*entries: str | dict[str, Any]) -> Step:
 
 def update(update: dict[str, Any]) -> Step:
     """Send any `session/update`, unchecked. A kind that the client lacks is not sent."""
-    if not isinstance(update, dict) or "sessionUpdate" not in update:
-        raise InputError(f"update takes a dict with a 'sessionUpdate' key, not {_show(update)}")
+    if not isinstance(update, dict) or UPDATE_KEY not in update:
+        raise InputError(f"update takes a dict with a {UPDATE_KEY!r} key, not {_show(update)}")
     return _step(_update, update=update)
 
 

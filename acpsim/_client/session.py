@@ -36,10 +36,6 @@ class Reply:
         return Content(dialect_for(self._version).read_update(None, u) for u in self.updates)
 
 
-def chunk_text(update: Json) -> str:
-    return Reply("", "", [update], {})._content().text
-
-
 class _Client(Protocol):
     @property
     def _connection(self) -> Connection: ...

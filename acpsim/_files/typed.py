@@ -18,34 +18,26 @@
 A struct's `__post_init__` may raise InputError, which gets the struct's place.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
 from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._base.names import camel_case, fold
+from acpsim._files.place import OnUnknown, Place, PlacedError
 from acpsim._files.tree import Bare
 
-if TYPE_CHECKING:
-    from acpsim._files.document import Node, OnUnknown
-
 _LISTS = (list, tuple, Sequence, Collection, Iterable)
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class PlacedError(InputError):
-    """An error that names its place in a file already."""
-
-
-def read(node: Node, kind: Any, on_unknown: OnUnknown | None) -> Any:
+def read(node: Place, kind: Any, on_unknown: OnUnknown | None) -> Any:
     if kind is type(node):
         return node
     if isinstance(kind, type) and kind in _SIMPLE:
@@ -70,7 +62,7 @@ def read(node: Node, kind: Any, on_unknown: OnUnknown | None) -> Any:
     raise TypeError(f"documents cannot hold a {kind}")
 
 
-def _text(node: Node) -> str:
+def _text(node: Place) -> str:
     value = node.value
     if type(value) is str or (type(value) is Bare and value):
         return str(value)
@@ -81,20 +73,20 @@ def _text(node: Node) -> str:
     raise node.expected("a text", "; if it is one, put it in quotes")
 
 
-def _bytes(node: Node) -> bytes:
+def _bytes(node: Place) -> bytes:
     if type(node.value) is not bytes:
         raise node.expected("!!binary data")
     return node.value
 
 
-def _bool(node: Node) -> bool:
-    truth = _TRUTHS.get(str(node.value).strip().lower())
-    if truth is None:
+def _bool(node: Place) -> bool:
+    boolean = _BOOLEANS.get(str(node.value).strip().lower())
+    if boolean is None:
         raise node.expected("true or false")
-    return truth
+    return boolean
 
 
-def _number(node: Node, what: str = "a number") -> float:
+def _number(node: Place, what: str = "a number") -> float:
     if isinstance(node.value, str):
         with suppress(ValueError):
             return int(node.value, 0 if node.value.startswith(("0x", "0o")) else 10)
@@ -104,21 +96,21 @@ def _number(node: Node, what: str = "a number") -> float:
     raise node.expected(what)
 
 
-def _int(node: Node) -> int:
+def _int(node: Place) -> int:
     number = _number(node, "a whole number")
     if number % 1:
         raise node.expected("a whole number")
     return int(number)
 
 
-def _float(node: Node) -> float:
+def _float(node: Place) -> float:
     number = _number(node)
     if abs(number) > 1e300:
         raise node.error("the number is too large")
     return number
 
 
-def _choice(node: Node, choices: tuple[Any, ...]) -> Any:
+def _choice(node: Place, choices: tuple[Any, ...]) -> Any:
     text = _text(node)
     for choice in choices:
         if fold(str(choice)) == fold(text):
@@ -126,7 +118,7 @@ def _choice(node: Node, choices: tuple[Any, ...]) -> Any:
     raise node.error(f"unknown value {shorten(repr(text))}{suggestion(text, map(str, choices))}")
 
 
-def _pattern(node: Node) -> re.Pattern[str]:
+def _pattern(node: Place) -> re.Pattern[str]:
     text = _text(node)
     if "\b" in text:
         raise node.error(r"in double quotes \b is a backspace; write \\b, or use single quotes")
@@ -138,7 +130,7 @@ def _pattern(node: Node) -> re.Pattern[str]:
         raise node.error(f"{shorten(repr(text))} is no regular expression: {error}") from None
 
 
-def _constrained(node: Node, value: Any, kind: Any) -> Any:
+def _constrained(node: Place, value: Any, kind: Any) -> Any:
     try:
         msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -146,7 +138,7 @@ def _constrained(node: Node, value: Any, kind: Any) -> Any:
     return value
 
 
-def _union(node: Node, kinds: tuple[Any, ...], on_unknown: OnUnknown | None) -> Any:
+def _union(node: Place, kinds: tuple[Any, ...], on_unknown: OnUnknown | None) -> Any:
     if node.is_null and NoneType in kinds:
         return None
     members = [kind for kind in kinds if kind is not NoneType]
@@ -176,7 +168,7 @@ def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
     return {field.encode_name: field for field in msgspec.structs.fields(kind)}
 
 
-def _struct(node: Node, kind: type[msgspec.Struct], on_unknown: OnUnknown | None) -> Any:
+def _struct(node: Place, kind: type[msgspec.Struct], on_unknown: OnUnknown | None) -> Any:
     fields = _fields(kind)
     given = node.fields(fields, on_unknown)
     values = {}
@@ -195,12 +187,12 @@ def _struct(node: Node, kind: type[msgspec.Struct], on_unknown: OnUnknown | None
         raise node.error(str(error)) from None
 
 
-def is_blank(node: Node, kind: Any) -> bool:
+def is_blank(node: Place, kind: Any) -> bool:
     """Whether a key that has a default should take it. Where text is due, `null` is a word."""
     return node.is_null and kind is not Any and not (kind is str and node.value)
 
 
-_SIMPLE: dict[Any, Callable[[Node], Any]] = {
+_SIMPLE: dict[Any, Callable[[Place], Any]] = {
     str: _text,
     bytes: _bytes,
     bool: _bool,

@@ -7,6 +7,7 @@ from acpsim._base.errors import suggestion
 from acpsim._judge.facts import Answer, Call, Facts
 from acpsim._protocol.dialect import fits
 from acpsim._protocol.events import Handshake, Update, session_of
+from acpsim._protocol.v1 import UPDATE_KEY
 from acpsim._protocol.validation import examine, quote
 from acpsim._rpc.messages import Json
 
@@ -39,7 +40,7 @@ def check_call(facts: Facts, call: Call, message: Json) -> None:
         facts.gaps.add(call.side)
     elif (kind := _update_kind(call)) and kind not in dialect.update_kinds():
         if facts.first_time("update", kind):
-            field = "params.update.sessionUpdate"
+            field = f"params.update.{UPDATE_KEY}"
             facts.report("unknown-update", call, f"{acp} has no update {quote(kind)}", field)
     else:
         accepted, call.exact = _check(facts, call, params, method.params)

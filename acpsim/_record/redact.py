@@ -8,6 +8,7 @@ from typing import Any
 
 from acpsim._base.errors import RpcError
 from acpsim._base.match import REDACTED
+from acpsim._protocol.v1 import UPDATE_KEY
 from acpsim._record.secret_shapes import SECRET_NAME, SECRET_VARIABLE, Span, find_shapes
 from acpsim._rpc.codec import decode, encode
 
@@ -16,7 +17,7 @@ MIN_KNOWN = 8
 
 # Where the protocol has words of its own, which must stay even if a password is the same word.
 _KEYS_OF_WORDS = frozenset(
-    {"method", "sessionUpdate", "type", "kind", "status", "priority", "stopReason", "outcome"}
+    {"method", UPDATE_KEY, "type", "kind", "status", "priority", "stopReason", "outcome"}
     | {"mode", "action", "state", "format", "audience", "severity"}
 )
 _WORD = re.compile(r"[$A-Za-z_/-]{1,40}")

@@ -9,6 +9,7 @@ import msgspec
 
 from acpsim._base.errors import printable, shorten
 from acpsim._protocol.events import Prompt, Update, text_of
+from acpsim._protocol.v1 import UPDATE_KEY
 from acpsim._rpc.codec import encode
 from acpsim._traffic.events import Event, Side
 from acpsim._traffic.exchanges import Exchange
@@ -102,7 +103,7 @@ def _row(index: int, event: Event, exchange: Exchange | None) -> _Row:
             row = _Row(index, event, "call", shorten(kind))
             if kind.endswith("_chunk") and (text := text_of(fields.get("content"))) is not None:
                 row.run, row.piece = (kind, session), text[:_WIDTH]
-            rest = {key: value for key, value in fields.items() if key != "sessionUpdate"}
+            rest = {key: value for key, value in fields.items() if key != UPDATE_KEY}
             row.detail = _json(row.piece) if row.run else _fields(rest)
             return row
         case Prompt(blocks=[block]) if (text := text_of(block)) is not None:

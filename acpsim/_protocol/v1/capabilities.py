@@ -6,7 +6,7 @@ The messages may be malformed: what cannot be read needs nothing.
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from acpsim._protocol.events import has as has
+from acpsim._protocol.events import has
 
 _CLIENT_METHODS = {
     "fs/read_text_file": "fs.readTextFile",

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
-from acpsim._protocol.events import StopReason as StopReason
+from acpsim._protocol.events import StopReason
 from acpsim._protocol.shapes import Choice, InSession, Lenient, LenientItems, Shape, Text
 
 

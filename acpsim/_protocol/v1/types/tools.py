@@ -8,9 +8,6 @@ from acpsim._protocol.events import ToolKind, ToolStatus
 from acpsim._protocol.shapes import Bare, Count, InSession, Lenient, LenientItems, Shape, Text
 from acpsim._protocol.v1.types.content import Block
 
-Kind: TypeAlias = ToolKind
-Status: TypeAlias = ToolStatus
-
 
 class BlockOutput(Shape, tag_field="type", tag="content"):
     content: Block
