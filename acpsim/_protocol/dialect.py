@@ -3,7 +3,7 @@
 import re
 from functools import cache
 from importlib import import_module
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal, TypeAlias, cast
 
 import msgspec
 
@@ -12,6 +12,8 @@ from acpsim._base.names import snake_case
 from acpsim._protocol.events import Meaning, Update
 from acpsim._rpc.messages import Json
 
+Handler: TypeAlias = Literal["agent", "client", "both"]
+
 
 class Method(msgspec.Struct, frozen=True):
     """`side` handles it, and the spec's `page` tells of it. Its shapes are named, not imported.
@@ -19,7 +21,7 @@ class Method(msgspec.Struct, frozen=True):
     One that `waits` is answered when some work is over, however long that takes.
     """
 
-    side: Literal["agent", "client", "both"]
+    side: Handler
     page: str
     params: str
     result: str | None = None

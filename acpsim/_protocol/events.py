@@ -17,7 +17,7 @@ ToolStatus: TypeAlias = Literal["pending", "in_progress", "completed", "failed"]
 StopReason: TypeAlias = Literal[
     "end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"
 ]
-Opening: TypeAlias = Literal["new", "load", "resume"]
+Opening: TypeAlias = Literal["new", "load", "resume", "fork"]
 
 
 class Meaning(msgspec.Struct, gc=False):
@@ -52,6 +52,12 @@ class TurnEnded(Meaning):
     stop_reason: str | None
 
 
+class Accepted(Meaning):
+    """A prompt is in the conversation as this message, and its work may be yet to come."""
+
+    message_id: str
+
+
 class Update(Meaning):
     """News of a session. `fields` is the update as it was sent, and `kind` its word for itself."""
 
@@ -59,11 +65,31 @@ class Update(Meaning):
     fields: Json
 
 
+class WorkState(Update):
+    """The session works, or has stopped working."""
+
+    works: bool
+    stop_reason: str | None
+    error: Json | None
+
+
 class Chunk(Update):
-    """One more content block of a message."""
+    """One more content block of a message. Only a message that can be changed later has an id."""
 
     role: Role
     block: Any
+    message_id: str | None = None
+
+
+class MessageChange(Update):
+    """Creates a message, or replaces its blocks if they are given."""
+
+    role: Role
+    blocks: list[Any] | None
+    message_id: str | None
+
+
+MessagePart = Chunk | MessageChange
 
 
 class ToolChange(Update):
@@ -72,6 +98,20 @@ class ToolChange(Update):
     id: str
     begins: bool
     changes: Json
+
+    def applied_to(self, fields: Json) -> Json:
+        return fields | self.changes
+
+
+class TerminalChange(Update):
+    """News of a command that the agent runs itself. `output` is more, unless it `replaces`."""
+
+    terminal: str
+    command: str
+    output: bytes
+    replaces: bool
+    exited: bool
+    code: Any
 
 
 class Subagent(Update):

@@ -1,6 +1,6 @@
 """What the shapes are built from."""
 
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar, get_args
 
 from msgspec import Meta, Struct, field
 
@@ -9,8 +9,10 @@ _T = TypeVar("_T")
 # What a receiver forgives. The sender is wrong all the same.
 Lenient: TypeAlias = Annotated[_T, Meta(extra={"forgives": "anything"})]
 LenientItems: TypeAlias = Annotated[_T, Meta(extra={"forgives": "items"})]
+SkippedItems: TypeAlias = Annotated[_T, Meta(extra={"forgives": "only items"})]
 NullAsEmpty: TypeAlias = Annotated[_T, Meta(extra={"forgives": "null"})]
 
+Some: TypeAlias = Annotated[list[_T], Meta(min_length=1)]
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 Text: TypeAlias = Lenient[str | None]
 Flag: TypeAlias = Lenient[bool]
@@ -38,6 +40,30 @@ class Choice:
     def options(value: Any) -> tuple[Any, ...]:
         """The types that `value` may have, the likeliest first."""
         raise NotImplementedError
+
+
+class Custom(Bare, forbid_unknown_fields=False):
+    """A member of a union that the protocol does not define."""
+
+    type: str
+
+
+class Open(Choice):
+    """A union of `known` tagged shapes, in which any other tag makes an `other`."""
+
+    known: ClassVar[Any]
+    other: ClassVar[Any] = Custom
+    tags: ClassVar[frozenset[str]]
+    _key: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        configs = [shape.__struct_config__ for shape in get_args(cls.known) or [cls.known]]
+        cls.tags, cls._key = frozenset(config.tag for config in configs), configs[0].tag_field
+
+    @classmethod
+    def options(cls, value: Any) -> tuple[Any, ...]:
+        tag = value.get(cls._key) if isinstance(value, dict) else None
+        return (cls.other,) if isinstance(tag, str) and tag not in cls.tags else (cls.known,)
 
 
 Offer: TypeAlias = Lenient[Shape | None]

@@ -69,17 +69,21 @@ def _walk(value: Any, kind: types.Type, field: str, problems: list[Problem]) -> 
             return _walk_tagged(value, fitting, field, problems)
         case types.CustomType(cls=choice):
             return _walk_choice(value, choice, field, problems)
+        case types.ListType(min_length=1) | types.StrType(min_length=1) if not value:
+            problems.append(Problem(field, "must not be empty"))
         case types.ListType(item_type=item):
             return [_walk(v, item, f"{field}[{i}]", problems) for i, v in enumerate(value)]
         case types.DictType(value_type=item):
             return {k: _walk(v, item, _child(field, k), problems) for k, v in value.items()}
         case types.LiteralType(values=values) if value not in values:
             problems.append(_not_among(value, values, field))
-        case types.StrType(min_length=1) if not value:
-            problems.append(Problem(field, "must not be empty"))
-        case types.IntType(ge=int(least)) if value < least:
+        case types.StrType(max_length=int(most)) if len(value) > most:
+            problems.append(Problem(field, f"must have at most {most} characters"))
+        case types.IntType(ge=least) | types.FloatType(ge=least) if (
+            least is not None and value < least
+        ):
             problems.append(Problem(field, f"must be at least {least}, not {quote(value)}"))
-        case types.IntType(le=int(most)) if value > most:
+        case types.IntType(le=most) | types.FloatType(le=most) if most is not None and value > most:
             problems.append(Problem(field, f"must be at most {most}, not {quote(value)}"))
     return value
 
@@ -131,7 +135,7 @@ def _walk_struct(value: Any, struct: types.StructType, field: str, problems: lis
     if struct.forbid_unknown_fields:
         unknown = (key for key in value if key not in known)
         problems += (
-            Problem(_child(field, key), "is no field of ACP v1", "unknown") for key in unknown
+            Problem(_child(field, key), "is no field of the protocol", "unknown") for key in unknown
         )
     return fixed
 
@@ -142,7 +146,7 @@ def _walk_member(owner: Any, member: types.Field, field: str, problems: list[Pro
     if isinstance(kind, types.Metadata):
         forgives, kind = (kind.extra or {})["forgives"], kind.type
     value = owner[key]
-    if forgives == "items" and isinstance(value, list | tuple):
+    if forgives in ("items", "only items") and isinstance(value, list | tuple):
         array: Any = kind.types[0] if isinstance(kind, types.UnionType) else kind
         owner[key] = []
         for index, item in enumerate(value):
@@ -150,10 +154,13 @@ def _walk_member(owner: Any, member: types.Field, field: str, problems: list[Pro
             item = _walk(item, array.item_type, f"{field}[{index}]", problems)
             if not _forgive(problems, start):
                 owner[key].append(item)
+        if array.min_length and not owner[key]:
+            problems.append(Problem(field, "must not be empty"))
         return
     start = len(problems)
     owner[key] = _walk(value, kind, field, problems)
-    if forgives and (forgives != "null" or value is None) and _forgive(problems, start):
+    is_forgiven = forgives in ("anything", "items") or (forgives == "null" and value is None)
+    if is_forgiven and not getattr(kind, "min_length", 0) and _forgive(problems, start):
         if member.required:
             owner[key] = []  # only arrays are both required and forgiven
         else:

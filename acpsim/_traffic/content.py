@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from acpsim._protocol.events import Chunk, Role, ToolChange, Update, field, text_of
+from acpsim._protocol.events import Chunk, MessageChange, Role, ToolChange, Update, field, text_of
 from acpsim._rpc.messages import Json
 
 
@@ -36,6 +36,7 @@ class Content:
     def __init__(self, updates: Iterable[Update] = ()) -> None:
         self.parts: list[Message | ToolCall] = []
         self.calls_by_id: dict[str, ToolCall] = {}
+        self._messages: dict[tuple[Role, str], Message] = {}
         for update in updates:
             self.add(update)
 
@@ -50,10 +51,10 @@ class Content:
 
     def add(self, update: Update) -> None:
         if isinstance(update, Chunk):
-            last = self.parts[-1] if self.parts else None
-            if not isinstance(last, Message) or last.role != update.role:
-                self.parts.append(last := Message(update.role))
-            last.blocks.append(update.block)
+            self._message(update).blocks.append(update.block)
+        elif isinstance(update, MessageChange):
+            message = self._message(update)
+            message.blocks = message.blocks if update.blocks is None else list(update.blocks)
         elif isinstance(update, ToolChange) and update.id:
             self.change_call(update)
 
@@ -62,6 +63,17 @@ class Content:
         if call is None or (change.begins and not call.is_open):  # some agents use an id again
             self.parts.append(call := ToolCall(change.id))
             self.calls_by_id[change.id] = call
-        call.fields |= change.changes
-        call.is_open &= call.status not in ("completed", "failed")
+        call.fields = change.applied_to(call.fields)
+        call.is_open &= call.status not in ("completed", "failed", "cancelled")
         return call
+
+    def _message(self, part: Chunk | MessageChange) -> Message:
+        """The one with this id or, if there is no id, the one that is being written."""
+        if part.message_id is None:
+            found = self.parts[-1] if self.parts else None
+        else:
+            found = self._messages.get((part.role, part.message_id))
+        if not isinstance(found, Message) or found.role != part.role:
+            self.parts.append(found := Message(part.role))
+            self._messages[part.role, part.message_id or ""] = found
+        return found

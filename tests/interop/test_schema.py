@@ -8,10 +8,8 @@ import pytest
 
 from acpsim import RpcError
 from acpsim._protocol.dialect import fits as fits_our_type
-from acpsim._protocol.v1.dialect import V1
-from acpsim._protocol.v1.table import METHODS
-from acpsim._protocol.v1.types.updates import UPDATE_KINDS
 from acpsim._protocol.validation import examine
+from acpsim._protocol.versions import VERSIONS, dialect_for
 from tests.node import SCHEMA
 from tests.schema import (
     assert_fits_schema,
@@ -23,8 +21,9 @@ from tests.schema import (
 
 pytestmark = needs_schema
 
-PARTS = sorted(definition_names()) if SCHEMA.exists() else []
-ACCEPT = {"params": V1.accept_params, "result": V1.accept_result}
+PARTS = (
+    [(v, *key) for v in VERSIONS for key in sorted(definition_names(v))] if SCHEMA.exists() else []
+)
 SCALARS = {
     "null": [None],
     "boolean": [True, False],
@@ -36,40 +35,53 @@ GONE = object()
 WRONG = [GONE, None, True, -1, 2.0, 0.5, 70000, "", "other\ud83d", [], [None], {}, {"a": None}]
 
 
-def generate(node, rng, fullness):
+def generate(v, node, rng, fullness):
     """A value for a node of the schema. `fullness` is the chance of each optional field."""
     if "$ref" in node:
-        return generate(definitions()[node["$ref"].rpartition("/")[2]], rng, fullness)
+        return generate(v, definitions(v)[node["$ref"].rpartition("/")[2]], rng, fullness)
     if "const" in node:
         return node["const"]
     parts = list(node.get("allOf", []))
     if branches := node.get("oneOf") or node.get("anyOf"):
         parts.append(rng.choice(branches))
-    values = [generate(part, rng, fullness) for part in parts]
+    values = [generate(v, part, rng, fullness) for part in parts]
     kind = node.get("type")
     kind = rng.choice([kind[0], *kind]) if isinstance(kind, list) else kind
     if kind == "object" or "properties" in node:
         value = {
-            key: generate(child, rng, fullness)
+            key: generate(v, child, rng, fullness)
             for key, child in node.get("properties", {}).items()
             if key in node.get("required", ()) or rng.random() < fullness
         }
         if isinstance(node.get("additionalProperties"), dict):
-            value["key"] = generate(node["additionalProperties"], rng, fullness)
+            value["key"] = generate(v, node["additionalProperties"], rng, fullness)
         for more in values:
             value.update(more)
         return value
     if values:
         return values[0]
     if kind == "array":
-        return [generate(node["items"], rng, fullness) for _ in range(rng.choice([0, 1, 1, 2]))]
-    return rng.choice(SCALARS[kind or "string"])
+        size = max(rng.choice([0, 1, 1, 2]), node.get("minItems", 0))
+        return [generate(v, node["items"], rng, fullness) for _ in range(size)]
+    choices = SCALARS[kind or "string"]
+    if kind in ("integer", "number"):
+        choices = [n for n in choices if node.get("minimum", n) <= n <= node.get("maximum", n)]
+    return rng.choice(choices)
+
+
+def shape_of(v, method, part):
+    return dialect_for(v).shape(getattr(dialect_for(v).methods[method], part))
+
+
+def accept(v, method, part, value):
+    return getattr(dialect_for(v), f"accept_{part}")(method, value)
 
 
 def places(value, path=(), label=()):
     """Each path into a value, with a label that tells the variants of a union apart."""
     if isinstance(value, dict):
         tags = ("sessionUpdate", "type", "mode", "state", "stopReason", "action", "outcome")
+        tags += ("operation",)
         label += tuple(value[tag] for tag in tags if isinstance(value.get(tag), str))
         for key, child in value.items():
             yield (*path, key), (*label, key)
@@ -92,14 +104,14 @@ def replaced(value, path, new):
 
 
 @cache
-def samples(method, part):
+def samples(v, method, part):
     """Small payloads that between them reach each field: (payload, the paths that are new)."""
     rng, seen, found = random.Random(method + part), set(), []
-    node = definitions()[definition_names()[method, part]]
+    node = definitions(v)[definition_names(v)[method, part]]
     rounds = 1500 if method in ("session/update", "elicitation/create") else 100
     for fullness in (0, 0.2, 0.5, 0.9):
         for _ in range(rounds):
-            value = generate(node, rng, fullness)
+            value = generate(v, node, rng, fullness)
             new = {label[-3:]: path for path, label in places(value) if label[-3:] not in seen}
             if new or not found:
                 seen.update(new)
@@ -107,9 +119,9 @@ def samples(method, part):
     return found
 
 
-def assert_judged_alike(method, part, value):
-    schema = validator(definition_names()[method, part])
-    shape = V1.shape(getattr(METHODS[method], part))
+def assert_judged_alike(v, method, part, value):
+    schema = validator(definition_names(v)[method, part], v)
+    shape = shape_of(v, method, part)
     valid = schema.is_valid(value)
     problems = [
         problem for problem in examine(value, shape, part)[1] if problem.weight != "unknown"
@@ -118,7 +130,7 @@ def assert_judged_alike(method, part, value):
     assert valid or not fits_our_type(value, shape), value
     before = copy.deepcopy(value)
     try:
-        accepted = ACCEPT[part](method, value)
+        accepted = accept(v, method, part, value)
     except RpcError as error:
         assert not valid and error.code == -32602
     else:
@@ -126,56 +138,60 @@ def assert_judged_alike(method, part, value):
     assert value == before
 
 
-def test_the_methods_and_update_kinds_are_the_schemas():
+@pytest.mark.parametrize(("v", "count"), [(1, 25), (2, 18)])
+def test_the_methods_and_update_kinds_are_the_schemas(v, count):
     ours = {
         (name, part): method.side.replace("both", "protocol")
-        for name, method in METHODS.items()
+        for name, method in dialect_for(v).methods.items()
         for part in (["params"] if method.notification else ["params", "result"])
     }
-    assert ours == {key: definitions()[name]["x-side"] for key, name in definition_names().items()}
-    assert len(METHODS) == 25
-    kinds = definitions()["SessionUpdate"]["oneOf"]
-    assert {kind["properties"]["sessionUpdate"]["const"] for kind in kinds} == UPDATE_KINDS
+    assert ours == {
+        key: definitions(v)[name]["x-side"] for key, name in definition_names(v).items()
+    }
+    assert len(dialect_for(v).methods) == count
+    union = definitions(v)["SessionUpdate"]
+    tags = [kind["properties"]["sessionUpdate"] for kind in union.get("oneOf") or union["anyOf"]]
+    assert {tag["const"] for tag in tags if "const" in tag} == dialect_for(v).update_kinds()
 
 
-@pytest.mark.parametrize(("method", "part"), PARTS)
-def test_valid_payloads_take_the_quick_path(method, part):
-    shape = V1.shape(getattr(METHODS[method], part))
-    for value, _ in samples(method, part):
+@pytest.mark.parametrize(("v", "method", "part"), PARTS)
+def test_valid_payloads_take_the_quick_path(v, method, part):
+    shape = shape_of(v, method, part)
+    for value, _ in samples(v, method, part):
         assert fits_our_type(value, shape), value
         assert examine(value, shape, part) == (value, [])
-        assert ACCEPT[part](method, value) is value
+        assert accept(v, method, part, value) is value
 
 
-@pytest.mark.parametrize(("method", "part"), PARTS)
-def test_some_mutations_are_judged_as_the_schema_judges_them(method, part):
+@pytest.mark.parametrize(("v", "method", "part"), PARTS)
+def test_some_mutations_are_judged_as_the_schema_judges_them(v, method, part):
     rng = random.Random(0)
-    spots = [(value, path) for value, paths in samples(method, part) for path in paths]
+    spots = [(value, path) for value, paths in samples(v, method, part) for path in paths]
     for value, path in rng.choices(spots, k=10):
-        assert_judged_alike(method, part, replaced(value, path, rng.choice(WRONG)))
+        assert_judged_alike(v, method, part, replaced(value, path, rng.choice(WRONG)))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "part"), PARTS)
-def test_each_mutation_of_each_field_is_judged_as_the_schema_judges_it(method, part):
-    for value, paths in samples(method, part):
-        assert validator(definition_names()[method, part]).is_valid(value)
+@pytest.mark.parametrize(("v", "method", "part"), PARTS)
+def test_each_mutation_of_each_field_is_judged_as_the_schema_judges_it(v, method, part):
+    for value, paths in samples(v, method, part):
+        assert validator(definition_names(v)[method, part], v).is_valid(value)
         for path in paths:
             for wrong in WRONG:
-                assert_judged_alike(method, part, replaced(value, path, wrong))
+                assert_judged_alike(v, method, part, replaced(value, path, wrong))
 
 
-def forgiven(node, value):
+def forgiven(v, node, value):
     """`value` as the schema's own x-deserialize annotations fix it, or GONE if they do not."""
-    if fits(node, value):
+    if fits(v, node, value):
         return value
     if "$ref" in node:
-        return forgiven(definitions()[node["$ref"].rpartition("/")[2]], value)
+        return forgiven(v, definitions(v)[node["$ref"].rpartition("/")[2]], value)
     if isinstance(value, list) and "items" in node:
-        items = [forgiven(node["items"], item) for item in value]
+        items = [forgiven(v, node["items"], item) for item in value]
         if node.get("x-deserialize-skip-invalid-items"):
             items = [item for item in items if item is not GONE]
-        return GONE if GONE in items else items
+        return GONE if GONE in items or len(items) < node.get("minItems", 0) else items
     if isinstance(value, dict):
         value, fields = dict(value), node.get("properties", {})
         for key in list(value):
@@ -183,7 +199,7 @@ def forgiven(node, value):
             if not isinstance(child, dict):
                 continue
             on_null = value[key] is None and child.get("x-deserialize-default-on-null")
-            if (fixed := forgiven(child, value[key])) is not GONE:
+            if (fixed := forgiven(v, child, value[key])) is not GONE:
                 value[key] = fixed
             elif not on_null and not child.get("x-deserialize-default-on-error"):
                 return GONE
@@ -192,29 +208,31 @@ def forgiven(node, value):
             else:
                 del value[key]
     for part in node.get("allOf", []):
-        if (value := forgiven(part, value)) is GONE:
+        if (value := forgiven(v, part, value)) is GONE:
             return GONE
-    tries = (forgiven(branch, value) for branch in node.get("oneOf") or node.get("anyOf") or [{}])
-    return next((tried for tried in tries if tried is not GONE and fits(node, tried)), GONE)
+    tries = (
+        forgiven(v, branch, value) for branch in node.get("oneOf") or node.get("anyOf") or [{}]
+    )
+    return next((tried for tried in tries if tried is not GONE and fits(v, node, tried)), GONE)
 
 
-def fits(node, value):
-    return validator("Error").evolve(schema=node).is_valid(value)
+def fits(v, node, value):
+    return validator("Error", v).evolve(schema=node).is_valid(value)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "part"), PARTS)
-def test_what_is_forgiven_is_what_the_schema_forgives(method, part):
-    node = definitions()[definition_names()[method, part]]
-    for value, paths in samples(method, part):
+@pytest.mark.parametrize(("v", "method", "part"), PARTS)
+def test_what_is_forgiven_is_what_the_schema_forgives(v, method, part):
+    node = definitions(v)[definition_names(v)[method, part]]
+    for value, paths in samples(v, method, part):
         for path in paths:
             for wrong in (None, 0.5):
                 mutated = replaced(value, path, wrong)
                 try:
-                    accepted = ACCEPT[part](method, mutated)
+                    accepted = accept(v, method, part, mutated)
                 except RpcError:
                     accepted = GONE
-                assert accepted == forgiven(node, mutated), mutated
+                assert accepted == forgiven(v, node, mutated), mutated
 
 
 def test_assert_fits_schema_can_fail():

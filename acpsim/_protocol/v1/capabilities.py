@@ -46,7 +46,7 @@ _PROMPT_BLOCKS = {
     "audio": "promptCapabilities.audio",
     "resource": "promptCapabilities.embeddedContext",
 }
-_MCP_TRANSPORTS = {"http": "mcpCapabilities.http", "sse": "mcpCapabilities.sse"}
+_MCP_TRANSPORTS = {name: f"mcpCapabilities.{name}" for name in ("http", "sse", "acp")}
 _SYSTEM_PROMPT_MODES = {"override": "sessionCapabilities.systemPrompt.mode.override"}
 
 OPENS_SESSION = ("session/new", "session/load", "session/resume")

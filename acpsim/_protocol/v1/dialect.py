@@ -13,6 +13,7 @@ _OPENINGS: dict[str, Opening] = {
     "session/new": "new",
     "session/load": "load",
     "session/resume": "resume",
+    "session/fork": "fork",
 }
 _ROLES: dict[str, Role] = {
     "user_message_chunk": "user",
@@ -21,10 +22,11 @@ _ROLES: dict[str, Role] = {
 }
 
 
-class _V1(Dialect):
+class DialectV1(Dialect):
     version = 1
     methods = METHODS
     unstable = UNSTABLE
+    offer_keys = ("clientCapabilities", "agentCapabilities")
     agent_lacks = staticmethod(capabilities.agent_lacks)
     client_lacks = staticmethod(capabilities.client_lacks)
 
@@ -33,8 +35,8 @@ class _V1(Dialect):
         match method:
             case "session/update" if type(field(dict, params).get("update")) is dict:
                 return self.read_update(session, params["update"])
-            case "initialize":
-                return _handshake(params, "clientCapabilities")
+            case "initialize" | "proxy/initialize" | "_proxy/initialize":
+                return _handshake(params, self.offer_keys[0])
             case _ if method in _OPENINGS:
                 return events.OpenSession(session, _OPENINGS[method], field(str, params, "cwd"))
             case "session/prompt":
@@ -75,7 +77,7 @@ class _V1(Dialect):
             case events.Prompt():
                 return events.TurnEnded(session, field(str, result, "stopReason") or None)
             case events.Handshake():
-                return _handshake(result, "agentCapabilities")
+                return _handshake(result, self.offer_keys[1])
             case events.OpenSession(how=how, cwd=cwd):
                 return events.OpenSession(session_of(result) or session, how, cwd)
             case events.AskPermission(options=options):
@@ -105,7 +107,7 @@ class _V1(Dialect):
         raise NotImplementedError(event)
 
 
-V1 = _V1()
+V1 = DialectV1()
 
 
 def _handshake(body: Any, key: str) -> events.Handshake:

@@ -1,6 +1,8 @@
 """ACP v1's methods."""
 
-from acpsim._protocol.dialect import Method
+import re
+
+from acpsim._protocol.dialect import Handler, Method
 
 _EMPTY = "Shape"
 _SESSION = "InSession"
@@ -50,4 +52,25 @@ METHODS = {
     "$/cancel_request": Method("both", "cancellation", "CancelRequest"),
 }
 
-UNSTABLE = {"session/set_model": Method("agent", "session-modes", "InSession", _EMPTY)}
+_UNSTABLE: dict[Handler, str] = {
+    "agent": "session/fork session/set_model session/set_title session/options session/status "
+    "session/archive session/unarchive auth/status providers/list providers/set providers/disable "
+    "proxy/initialize",
+    "client": "auth/status_update mcp/connect mcp/disconnect",
+    "both": "mcp/message proxy/successor",
+}
+# Of these, only the side that handles them is relied on.
+UNSTABLE = {
+    name: Method(side, "extensibility", _EMPTY, _EMPTY)
+    for side, names in _UNSTABLE.items()
+    for name in names.split()
+}
+
+# Fields of the unstable schema, and `models`, which was there long enough to be widespread.
+UNSTABLE_FIELDS = re.compile(
+    r"result\.(usage|models|sessions\[\d+\]\.archived)|params\.(configOptions|archived)"
+    r"|result\.(agentC|c)apabilities\.(providers|auth\.status|(mcpCapabilities|session\.mcp)\.acp"
+    r"|session(Capabilities)?\.(fork|archive|status|options|title))"
+    r"|params\.(clientC|c)apabilities\.session\.(promptSuggestions|cursors)"
+)
+UNSTABLE_UPDATES = ("prompt_suggestions_update", "cursor_update")

@@ -5,21 +5,15 @@ from typing import Any, Literal
 from msgspec import field
 
 from acpsim._protocol.shapes import (
-    Bare,
     Choice,
     Count,
+    Custom,
     Lenient,
     LenientItems,
     RequestId,
     Shape,
     Text,
 )
-
-
-class Custom(Bare, forbid_unknown_fields=False):
-    """A type of field or of item that v1 does not define."""
-
-    type: str
 
 
 class Titled(Shape):
@@ -109,38 +103,38 @@ class _Question(Shape):
     message: str
 
 
-class _InSession(_Question, kw_only=True):
+class InSession(_Question, kw_only=True):
     session_id: str
     tool_call_id: Text = None
 
 
-class _InRequest(_Question):
+class InRequest(_Question):
     request_id: RequestId
 
 
-class FormInSession(_InSession):
+class FormInSession(InSession):
     requested_schema: Form
 
 
-class FormInRequest(_InRequest):
+class FormInRequest(InRequest):
     requested_schema: Form
 
 
-class UrlInSession(_InSession):
+class UrlInSession(InSession):
     elicitation_id: str
     url: str
 
 
-class UrlInRequest(_InRequest):
+class UrlInRequest(InRequest):
     elicitation_id: str
     url: str
 
 
-class CustomInSession(_InSession, forbid_unknown_fields=False):
+class CustomInSession(InSession, forbid_unknown_fields=False):
     pass
 
 
-class CustomInRequest(_InRequest, forbid_unknown_fields=False):
+class CustomInRequest(InRequest, forbid_unknown_fields=False):
     pass
 
 

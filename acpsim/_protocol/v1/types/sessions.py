@@ -33,12 +33,23 @@ class StdioServer(Shape):
     type: Any = None
 
 
+class AcpServer(Shape):
+    """MCP over ACP, which is unstable."""
+
+    type: Literal["acp"]
+    name: str
+    server_id: Text = None
+    id: Text = None  # what `serverId` was called at first
+
+
 class McpServer(Choice):
     @staticmethod
     def options(value: Any) -> tuple[Any, ...]:
         match value:
             case {"type": "http" | "sse"}:
                 return RemoteServer, StdioServer
+            case {"type": "acp"}:
+                return AcpServer, StdioServer
         return (StdioServer,)
 
 

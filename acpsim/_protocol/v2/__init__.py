@@ -1,0 +1,1 @@
+"""ACP v2's wire: its methods, types and capabilities."""
