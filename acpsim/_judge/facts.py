@@ -5,6 +5,7 @@ transcript had surely not been read by the writer of an earlier one; that an ear
 read is known only by `Facts.has_read`.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from acpsim._base.errors import printable, shorten
 from acpsim._judge.rules import RULES, SPEC, Violation
 from acpsim._protocol.events import Meaning
 from acpsim._rpc.messages import Json, RequestId
-from acpsim._traffic.events import Event, Observer, Side
+from acpsim._traffic.events import OTHER, Event, Observer, Side
 from acpsim._traffic.exchanges import Connection, Turn
 
 # Seconds after which a line is unlikely to be still on its way.
@@ -61,21 +62,27 @@ class Answer(msgspec.Struct, gc=False):
     exact: bool = False
 
 
+class Findings(msgspec.Struct):
+    """What spans the processes of a transcript."""
+
+    found: list[Violation] = []
+    said: set[object] = set()
+    conversations: set[str | None] = set()  # the sessions that have had a turn
+
+
 class Facts:
     """The facts about one process that more than one check needs."""
 
-    def __init__(
-        self, observer: Observer, found: list[Violation], *, midway: bool, may_be_cut: bool
-    ) -> None:
+    def __init__(self, observer: Observer, findings: Findings, unseen: Collection[str]) -> None:
         self.connection = Connection()
         self.observer = observer
-        self.midway = midway
-        self.may_be_cut = may_be_cut
-        self._found = found
-        self._said: set[object] = set()
+        self.findings = findings
+        self.may_be_cut = "end" in unseen
+        # The sides that the observer did not hear in full.
+        self.unheard: set[Side] = {side for side in OTHER.values() if {side, "start"} & {*unseen}}
         # The sides of which a message may be missing, so that an absence proves nothing.
-        self.gaps: set[Side] = {"agent", "client"} if midway else set()
-        self.foreign = False  # both sides agreed on a version other than 1
+        self.gaps: set[Side] = set(self.unheard)
+        self.foreign = False  # both sides agreed on a version that is not judged
         self.hasty = False  # the client skipped the handshake
         self.capabilities: dict[Side, Json] = {}
         self.open_calls: dict[Call, None] = {}
@@ -113,13 +120,24 @@ class Facts:
         field: str | None = None,
         page: str = "overview",
     ) -> None:
-        spec = SPEC + (RULES[rule].page or page)
-        self._found.append(Violation(rule, side, message, RULES[rule].severity, spec, index, field))
+        dialect, page = self.connection.dialect, RULES[rule].page or page
+        spec = f"{SPEC}v{dialect.version}/{dialect.renamed_pages.get(page, page)}"
+        found = Violation(rule, side, message, RULES[rule].severity, spec, index, field)
+        self.findings.found.append(found)
+
+    def report_missed_cancel(self, end: Call | Answer, cancel: Call, how: str, field: str) -> None:
+        """Work ended in another way than as cancelled. The two may have crossed."""
+        problem = f"after {cancel} at event {cancel.index}, it must be cancelled, not {how}"
+        if self.has_read("agent", cancel):
+            self.report("cancel-stop-reason", end, printable(problem), field)
+        elif (waited := end.at - cancel.at) >= PATIENCE:
+            problem += f", unless the two crossed, {waited:.1f} s apart"
+            self.report("cancel-overlooked", end, printable(problem), field)
 
     def first_time(self, *key: object) -> bool:
-        """For what is worth saying only once."""
-        first = key not in self._said
-        self._said.add(key)
+        """For what is worth saying only once in a transcript."""
+        first = key not in self.findings.said
+        self.findings.said.add(key)
         return first
 
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from acpsim._judge.endings import Endings
-from acpsim._judge.facts import Facts
+from acpsim._judge.facts import Facts, Findings
 from acpsim._judge.rules import Violation
-from acpsim._judge.v1 import CHECKS
 from acpsim._judge.wire import Wire
 from acpsim._traffic.events import Event, Observer
 
@@ -15,16 +13,16 @@ def judge(
 ) -> list[Violation]:
     """Errors and warnings, in the order of their events.
 
-    `unseen` holds "start" or "end" if a process may have begun or ended outside the events.
+    `unseen` holds "start" or "end" if a process may have begun or ended outside the events, and
+    "client" or "agent" if any message of that side may be missing.
     """
-    found: list[Violation] = []
+    findings = Findings()
     wires: dict[int, Wire] = {}
     for index, event in enumerate(events):
         if event.process not in wires:
-            midway = "start" in unseen and not wires
-            facts = Facts(observer, found, midway=midway, may_be_cut="end" in unseen)
-            wires[event.process] = Wire(facts, [check(facts) for check in (*CHECKS, Endings)])
+            missing = {*unseen} - {"start"} if wires else unseen
+            wires[event.process] = Wire(Facts(observer, findings, missing))
         wires[event.process].take(index, event)
     for wire in wires.values():
         wire.finish()
-    return sorted(found, key=lambda violation: violation.event)
+    return sorted(findings.found, key=lambda violation: violation.event)

@@ -8,7 +8,7 @@ from acpsim._traffic.events import Side
 
 Severity: TypeAlias = Literal["error", "warning"]
 
-SPEC = "https://agentclientprotocol.com/protocol/v1/"
+SPEC = "https://agentclientprotocol.com/protocol/"
 
 
 class Rule(msgspec.Struct, frozen=True):
@@ -23,7 +23,7 @@ class Rule(msgspec.Struct, frozen=True):
 class Violation(msgspec.Struct, frozen=True):
     """A breach of the protocol by one `side`, or with the severity `warning`, a doubt.
 
-    `event` is an index into the transcript's `events`, and the number that its ladder shows.
+    `event` is an index into the transcript's `events`, and the number that its timeline shows.
     `field` is a path into that message, or None. `spec` is the address of the spec's page.
     """
 
@@ -82,7 +82,10 @@ RULES = {
     ),
     # The agent
     "protocol-version": Rule(
-        "error", "agent", "initialization", "A supported version is answered with another."
+        "error",
+        "agent",
+        "initialization",
+        "A supported version is answered with another; in v2, with a higher one.",
     ),
     "duplicate-session-id": Rule(
         "error", "agent", "session-setup", "A new session gets the id of an open one."
@@ -106,7 +109,7 @@ RULES = {
         "error",
         "agent",
         "terminals",
-        "A terminal whose command or session is over is not released.",
+        "A terminal is not released before its session or its agent ends.",
     ),
     "elicitation-id": Rule(
         "error", "agent", "elicitation", "An `elicitationId` is in use, or completed but unknown."
@@ -117,13 +120,54 @@ RULES = {
     "subagent-parent": Rule(
         "error", "agent", "subagents", "A subagent changes its parent, or is its own."
     ),
+    "not-unique": Rule(
+        "error", "agent", "schema", "An id, a value or a command's name is listed twice (v2)."
+    ),
+    "config-value": Rule(
+        "error",
+        "agent",
+        "session-config-options",
+        "An option's current value is not among its values (v2).",
+    ),
+    "invalid-accepted": Rule("error", "agent", None, "A request succeeds that must be refused."),
+    "resume-order": Rule(
+        "error",
+        "agent",
+        "session-setup",
+        "A resume lacks its end of replay or its state, or has one too many (v2).",
+    ),
+    "prompt-not-echoed": Rule(
+        "error", "agent", "prompt-turn", "A prompt's id never comes as a user's message (v2)."
+    ),
+    "idempotency-key": Rule("error", "agent", "prompt-turn", "One key gets two message ids (v2)."),
+    "request-not-withdrawn": Rule(
+        "error", "agent", "cancellation", "A question of cancelled work is not cancelled too (v2)."
+    ),
+    "session-closed": Rule(
+        "error",
+        "agent",
+        "session-setup",
+        "A message names a session whose close was answered (v2).",
+    ),
+    "background-work": Rule(
+        "error",
+        "agent",
+        "prompt-turn",
+        "Background work is unannounced, left out, or dropped unfinished (v2).",
+    ),
+    "request-id": Rule(
+        "error", "both", "overview", "A request's id is `null`, or that of an open one (v2)."
+    ),
     # Doubts
     "unknown-field": Rule(
-        "warning", "both", "extensibility", "A field outside `_meta` is not in stable v1."
+        "warning", "both", "extensibility", "A field outside `_meta` is not in the protocol."
     ),
-    "unknown-update": Rule("warning", "agent", "prompt-turn", "An update is not in stable v1."),
+    "unknown-update": Rule("warning", "agent", "prompt-turn", "An update is not in the protocol."),
     "unknown-method": Rule(
-        "warning", "both", "extensibility", "A method is not in stable v1, and has no leading `_`."
+        "warning",
+        "both",
+        "extensibility",
+        "A method is not in the protocol, and has no leading `_`.",
     ),
     "null-result": Rule("warning", "both", None, "A result is `null` where `{}` is due."),
     "id-in-use": Rule("warning", "both", "overview", "Two open requests of one side share an id."),
@@ -134,7 +178,10 @@ RULES = {
         "warning", "both", None, "A request is open where a file ends that may have been cut short."
     ),
     "other-version": Rule(
-        "warning", "both", "initialization", "The connection goes on under a version other than 1."
+        "warning",
+        "both",
+        "initialization",
+        "The connection goes on under a version that is not judged.",
     ),
     "cancel-overlooked": Rule(
         "warning", "agent", "prompt-turn", "A turn seems to have gone on in spite of a cancel."
@@ -143,7 +190,7 @@ RULES = {
         "warning", "agent", "session-setup", "A message names a session that never opens."
     ),
     "late-history": Rule(
-        "warning", "agent", "session-setup", "A user's message follows the result of a load."
+        "warning", "agent", "session-setup", "History follows the result of a load."
     ),
     "config-dropped": Rule(
         "warning", "agent", "session-config-options", "Only the option just set is in the answer."
@@ -153,5 +200,69 @@ RULES = {
     ),
     "terminal-output-cut": Rule(
         "warning", "client", "terminals", "Truncated output begins with a broken character."
+    ),
+    "chunk-after-cancel": Rule(
+        "warning", "agent", "prompt-turn", "A chunk follows the result of a cancelled turn."
+    ),
+    "history-missing": Rule(
+        "warning",
+        "agent",
+        "session-setup",
+        "A load replays nothing of a session that has had a turn.",
+    ),
+    "tool-on-resume": Rule(
+        "warning", "agent", "session-setup", "A tool call comes before the result of a resume."
+    ),
+    "deleted-session-listed": Rule(
+        "warning", "agent", "session-delete", "A deleted session is still listed."
+    ),
+    "unknown-tool-call": Rule(
+        "warning", "agent", "tool-calls", "An update names a tool call that was never announced."
+    ),
+    "tool-left-open": Rule(
+        "warning", "agent", "tool-calls", "A turn ends well while one of its tool calls has not."
+    ),
+    "tool-id-reused": Rule(
+        "warning", "agent", "tool-calls", "A new tool call has the id of one that has ended."
+    ),
+    "config-not-applied": Rule(
+        "warning",
+        "agent",
+        "session-config-options",
+        "An option that was set has another value in the answer.",
+    ),
+    "version-refused": Rule(
+        "warning",
+        "agent",
+        "initialization",
+        "A newer version is refused, and not answered with an older one.",
+    ),
+    "method-missing": Rule(
+        "warning", "both", None, "A method that the handshake promised is not found."
+    ),
+    "line-zero": Rule("warning", "agent", "file-system", "A read begins at line 0."),
+    "read-limit": Rule(
+        "warning", "client", "file-system", "A read gives more lines than its `limit`."
+    ),
+    "prompt-overlap": Rule(
+        "warning", "client", "prompt-turn", "A prompt is sent during its session's turn (v1)."
+    ),
+    "subagent-control": Rule(
+        "warning",
+        "client",
+        "subagents",
+        "A subagent is prompted, changed or cancelled without its capability.",
+    ),
+    "work-not-reported": Rule(
+        "warning", "agent", "prompt-turn", "A turn ends whose work was never reported (v2)."
+    ),
+    "refused-prompt-echoed": Rule(
+        "warning", "agent", "prompt-turn", "A prompt gets an error, though it was echoed (v2)."
+    ),
+    "unknown-cursor": Rule(
+        "warning",
+        "agent",
+        "session-setup",
+        "A resume succeeds from a cursor that v2 does not have (v2).",
     ),
 }

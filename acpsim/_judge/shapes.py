@@ -24,7 +24,8 @@ def check_call(facts: Facts, call: Call, message: Json) -> None:
     if facts.foreign:
         return
     if method is None:
-        if not call.method.startswith(("_", "$/")) and facts.first_time(call.side, call.method):
+        is_known = call.method.startswith(("_", "$/")) or dialect.is_unstable(call.method)
+        if not is_known and facts.first_time(call.side, call.method):
             hint = suggestion(call.method, dialect.methods)
             hint = hint if "did you mean" in hint else ""
             facts.report("unknown-method", call, f"{acp} has no such method{hint}", "method")
@@ -38,7 +39,8 @@ def check_call(facts: Facts, call: Call, message: Json) -> None:
         call.owed = False
         facts.gaps.add(call.side)
     elif (kind := _update_kind(call)) and kind not in dialect.update_kinds():
-        if facts.first_time("update", kind):
+        is_custom = kind.startswith("_") and fits(params, dialect.shape(method.params))
+        if not is_custom and not dialect.is_unstable(kind) and facts.first_time("update", kind):
             field = "params.update.sessionUpdate"
             facts.report("unknown-update", call, f"{acp} has no update {quote(kind)}", field)
     else:
@@ -85,7 +87,11 @@ def _check(facts: Facts, what: Call | Answer, value: Any, name: str) -> tuple[An
         more = f" (and {len(wrong) - 1} more)" if len(wrong) > 1 else ""
         facts.report("schema", what, f"{first}{more}", first.field)
         return None if refused else fixed, False
+    if isinstance(what.meaning, Handshake) and what.side == "client" and what.meaning.version != 1:
+        return fixed, True  # it may be meant for agents of several versions
     for problem in problems:
+        if facts.connection.dialect.is_unstable(problem.field):
+            continue
         if facts.first_time(name, what.side, re.sub(r"\[\d+\]", "", problem.field)):
             facts.report(
                 "unknown-field", what, f"{problem}; custom data goes in _meta", problem.field

@@ -1,12 +1,14 @@
 """Lines as JSON-RPC: what is a message, and whether a response answers anything."""
 
 import re
-from collections.abc import Sequence
+from importlib import import_module
 
 from acpsim._base.errors import INVALID_REQUEST, PARSE_ERROR, printable, shorten
+from acpsim._judge.endings import Endings
 from acpsim._judge.facts import Answer, Call, Check, Facts
 from acpsim._judge.shapes import check_call, check_result
-from acpsim._protocol.events import Update
+from acpsim._protocol.dialect import Dialect
+from acpsim._protocol.events import Handshake, Update
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json, NoMessage, RequestId, is_id, parse, salvage
 from acpsim._rpc.peer import CANCEL_REQUEST
@@ -29,9 +31,10 @@ class _Requests:
 class Wire:
     """Turns the events of one process into calls and answers, and hands those to the checks."""
 
-    def __init__(self, facts: Facts, checks: Sequence[Check]) -> None:
+    def __init__(self, facts: Facts) -> None:
         self._facts = facts
-        self._checks = checks
+        self._dialect: Dialect | None = None
+        self._checks: list[Check] = []
         self._open = facts.connection.open
         self._calls: dict[Exchange, Call] = {}
         self._requests: dict[Side, _Requests] = {"agent": _Requests(), "client": _Requests()}
@@ -79,12 +82,26 @@ class Wire:
 
     def _take_message(self, index: int, event: Event, message: Json, *, clean: bool) -> None:
         exchange = self._facts.connection.take(event.side, message, index, clean=clean)
+        if self._facts.connection.dialect is not self._dialect:
+            self._change_checks()
         if exchange is None:
             self._take_stray(index, event, message)
         elif exchange.answer:
             self._take_answer(exchange, event)
         else:
             self._take_call(exchange, event, message)
+
+    def _change_checks(self) -> None:
+        """The answer to a handshake may choose another version than its request named."""
+        facts = self._facts
+        self._dialect = dialect = facts.connection.dialect
+        checks = import_module(f"acpsim._judge.v{dialect.version}").CHECKS
+        self._checks = [check(facts) for check in (*checks, Endings)]
+        for call in facts.open_calls:
+            if isinstance(call.meaning, Handshake):
+                call.meaning = dialect.read_call(call.method, call.params)
+                for check in self._checks:
+                    check.on_call(call)
 
     def _take_call(self, exchange: Exchange, event: Event, message: Json) -> None:
         facts, side, meaning = self._facts, event.side, exchange.meaning
@@ -97,8 +114,13 @@ class Wire:
             self._calls[exchange] = call
             facts.open_calls[call] = None
             same_id = self._open[side, call.id]
-            if len(same_id) > 1 and self._calls[same_id[-2]].owed:
-                facts.report("id-in-use", call, f"id {quote(call.id)} is still open", "id")
+            if (
+                len(same_id) > 1
+                and self._calls[same_id[-2]].owed
+                and OTHER[side] not in facts.unheard
+            ):
+                rule = "request-id" if facts.connection.dialect.ids_must_differ else "id-in-use"
+                facts.report(rule, call, f"id {quote(call.id)} is still open", "id")
         elif call.method == CANCEL_REQUEST and call.sound:
             for target in self._open.get((side, call.params["requestId"]), [])[:1]:
                 self._calls[target].withdrawn = True
@@ -135,7 +157,7 @@ class Wire:
         meant = _respelled(given)
         problem = f"a response has the id {quote(given)}, which no request of the {asker} has"
         hint = f"; there is one with {quote(meant)}" if (asker, meant) in self._open else ""
-        if not self._facts.midway:
+        if asker not in self._facts.unheard:
             self._facts.report_line("stray-response", index, side, problem + hint, "id")
         if hint:
             self._take_message(index, event, {**message, "id": meant}, clean=True)

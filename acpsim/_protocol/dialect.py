@@ -36,6 +36,8 @@ class Dialect:
     version: ClassVar[int]
     methods: ClassVar[dict[str, Method]]
     unstable: ClassVar[dict[str, Method]]
+    renamed_pages: ClassVar[dict[str, str]] = {}  # of the spec, since v1
+    ids_must_differ: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self.shape = cache(self._load_shape)
@@ -60,6 +62,10 @@ class Dialect:
 
     def client_lacks(self, offered: Any, method: str, params: Any) -> str | None:
         """The capability that an agent's call needs, and the client has not `offered`."""
+        raise NotImplementedError
+
+    def is_unstable(self, name: str) -> bool:
+        """Whether the unstable schema has this method, kind of update or path of a field."""
         raise NotImplementedError
 
     def update_kinds(self) -> frozenset[str]:

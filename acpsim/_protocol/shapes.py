@@ -63,7 +63,7 @@ class Open(Choice):
     @classmethod
     def options(cls, value: Any) -> tuple[Any, ...]:
         tag = value.get(cls._key) if isinstance(value, dict) else None
-        return (cls.other,) if isinstance(tag, str) and tag not in cls.tags else (cls.known,)
+        return (cls.known,) if isinstance(tag, str) and tag in cls.tags else (cls.other,)
 
 
 Offer: TypeAlias = Lenient[Shape | None]

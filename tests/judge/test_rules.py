@@ -11,6 +11,8 @@ from acpsim._judge.rules import RULES
 from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import Overlong
 from acpsim._traffic.events import Event
+from tests.judge.v2_cases import CASES as V2_CASES
+from tests.judge.v2_cases import OTHERS
 from tests.judge.wire import (
     CANCEL,
     EOF,
@@ -44,9 +46,13 @@ SHOW = update(
     "tool_call_update", toolCallId="t", content=[{"type": "terminal", "terminalId": "t1"}]
 )
 TOOL = update("tool_call_update", toolCallId="t")
+BEGUN = update("tool_call", toolCallId="t", title="Read", status="completed")
+RUNNING = update("tool_call", toolCallId="t", title="Read", status="in_progress")
 CHILD = update("subagent_update", sessionId="child")
 LOAD = opens(1, "session/load", **S)
 RESUME = opens(1, "session/resume", **S)
+DELETE = client.asks(3, "session/delete", **S)
+LIST, LISTED = client.asks(4, "session/list"), agent.answers(4, sessions=[{**S, "cwd": "/p"}])
 SAID = chunk(kind="user_message_chunk")
 LINK = {"type": "resource_link", "name": "a", "uri": "file:///a"}
 
@@ -65,9 +71,9 @@ def noisy(step):
     return (*step[:2], b"\x1b]0;title\x07" + step[2])
 
 
-def option(name, *values):
+def option(name, *values, current="a"):
     choices = [{"value": value, "name": value} for value in values]
-    return {"id": name, "name": name, "type": "select", "currentValue": "a", "options": choices}
+    return {"id": name, "name": name, "type": "select", "currentValue": current, "options": choices}
 
 
 def sets(name, value, *answer):
@@ -77,7 +83,7 @@ def sets(name, value, *answer):
 
 def terminal(**params):
     create = agent.asks(5, "terminal/create", **S, command="ls", **params)
-    return [TURN, create, client.answers(5, terminalId="t1")]
+    return [TURN, BEGUN, create, client.answers(5, terminalId="t1")]
 
 
 def output(words):
@@ -101,11 +107,12 @@ def refused(step):
     return [step, agent.fails(3)]
 
 
-def reads(path="/a"):
-    return agent.asks(0, "fs/read_text_file", **S, path=path)
+def reads(path="/a", **more):
+    return agent.asks(0, "fs/read_text_file", **S, path=path, **more)
 
 
 MODEL, EFFORT = option("model", "a", "b"), option("effort", "a")
+CHANGED = option("model", "a", "b", current="b")
 CONFIGURED = session(configOptions=[MODEL, EFFORT])
 
 # rule -> (the side at fault, transcripts that trip it, near misses)
@@ -302,7 +309,7 @@ CASES = {
         ],
         [
             [TURN, ends(), CANCEL, prompt(), ends()],
-            [TURN, prompt(3), CANCEL, ends("cancelled"), ends(request_id=3)],
+            [TURN, CANCEL, prompt(3), ends("cancelled"), ends(request_id=3)],
             [TURN, refused(client.asks(3, "session/close", **S)), ends()],
             [TURN, CANCEL, client.tells("$/cancel_request", requestId=2), agent.fails(2, -32800)],
             by("client", TURN, CANCEL, ends()),
@@ -316,34 +323,47 @@ CASES = {
     ),
     "update-after-cancel": (
         "agent",
-        [[TURN, TOOL, CANCEL, ends("cancelled"), TOOL]],
+        [[TURN, BEGUN, CANCEL, ends("cancelled"), TOOL]],
         [
-            [TURN, TOOL, CANCEL, TOOL, ends("cancelled"), chunk()],
-            [TURN, TOOL, ends(), TOOL],
-            [TURN, TOOL, CANCEL, ends("cancelled"), LOAD, TOOL, agent.answers(1)],
+            [TURN, BEGUN, CANCEL, TOOL, ends("cancelled"), prompt(), chunk()],
+            [TURN, BEGUN, ends(), TOOL],
+            [TURN, BEGUN, CANCEL, ends("cancelled"), LOAD, BEGUN, TOOL, agent.answers(1)],
         ],
     ),
     "config-incomplete": (
         "agent",
         [[CONFIGURED, sets("model", "b", EFFORT)]],
-        [[CONFIGURED, sets("model", "b", MODEL, EFFORT)]],
+        [[CONFIGURED, sets("model", "b", CHANGED, EFFORT)]],
     ),
     "config-dropped": (
         "agent",
-        [[CONFIGURED, sets("model", "b", MODEL)]],
-        [[session(configOptions=[MODEL]), sets("model", "b", MODEL)]],
+        [[CONFIGURED, sets("model", "b", CHANGED)]],
+        [[session(configOptions=[MODEL]), sets("model", "b", CHANGED)]],
     ),
     "terminal-not-open": (
         "agent",
         [[terminal(), RELEASE, WAIT], [TURN, WAIT], [terminal(), RELEASE, SHOW]],
-        [[terminal(), SHOW, WAIT, RELEASE, SHOW], [handshake(), LOAD, SHOW, agent.answers(1)]],
+        [
+            [terminal(), RELEASE[0], client.fails(7), RELEASE],
+            [terminal(), SHOW, WAIT, RELEASE, SHOW],
+            [handshake(), LOAD, BEGUN, SHOW, agent.answers(1)],
+        ],
     ),
     "terminal-leak": (
         "agent",
         [[terminal(), WAIT, ends(), EOF, exits(0)]],
-        [[terminal(), WAIT, ends(), RELEASE], [terminal(), WAIT, exits(1)], [terminal(), WAIT]],
+        [
+            [terminal(), WAIT, RELEASE[0], client.fails(7), ends(), EOF, exits(0)],
+            [terminal(), WAIT, ends(), RELEASE],
+            [terminal(), WAIT, exits(1)],
+            [terminal(), WAIT],
+        ],
     ),
-    "terminal-left-running": ("agent", [[terminal(), ends()]], [[terminal(), RELEASE, ends()]]),
+    "terminal-left-running": (
+        "agent",
+        [[terminal(), ends()], [terminal(), WAIT, ends()]],
+        [[terminal(), RELEASE, ends()]],
+    ),
     "elicitation-id": (
         "agent",
         [
@@ -378,14 +398,20 @@ CASES = {
     ),
     "unknown-field": (
         "agent",
-        [[TURN, agent.answers(2, stopReason="end_turn", usage={})]],
-        [[TURN, agent.answers(2, stopReason="end_turn", _meta={"usage": {}})]],
+        [[TURN, agent.answers(2, stopReason="end_turn", mood={})]],
+        [
+            [TURN, agent.answers(2, stopReason="end_turn", _meta={"mood": {}}, usage={})],
+            session(models={"currentModelId": "m", "availableModels": []}),
+        ],
     ),
     "unknown-update": ("agent", [[TURN, update("mood"), update("mood")]], [[OPEN, chunk()]]),
     "unknown-method": (
         "client",
-        [[OPEN, refused(client.asks(3, "session/set_model"))]],
-        [[OPEN, refused(client.asks(3, "_vendor/set_model"))]],
+        [[OPEN, refused(client.asks(3, "session/set_mood"))]],
+        [
+            [OPEN, refused(client.asks(3, method))]
+            for method in ("_vendor/set_mood", "session/set_model", "session/fork", "mcp/message")
+        ],
     ),
     "null-result": (
         "agent",
@@ -422,17 +448,93 @@ CASES = {
     ),
     "late-history": (
         "agent",
-        [[handshake(), LOAD, agent.answers(1), SAID]],
-        [[handshake(), LOAD, agent.answers(1), chunk(), prompt(), SAID]],
+        [[handshake(), LOAD, agent.answers(1), said] for said in (SAID, chunk())],
+        [[handshake(), LOAD, SAID, agent.answers(1), chunk(), prompt(), SAID]],
     ),
-}
+    "chunk-after-cancel": (
+        "agent",
+        [[TURN, CANCEL, ends("cancelled"), chunk(), chunk()]],
+        [[TURN, ends(), chunk()], [TURN, CANCEL, ends("cancelled"), update("session_info_update")]],
+    ),
+    "history-missing": (
+        "agent",
+        [[TURN, chunk(), ends(), LOAD, agent.answers(1)]],
+        [[TURN, chunk(), ends(), LOAD, SAID, agent.answers(1)], [OPEN, LOAD, agent.answers(1)]],
+    ),
+    "tool-on-resume": (
+        "agent",
+        [[handshake(), RESUME, BEGUN, TOOL, agent.answers(1)]],
+        [[handshake(), RESUME, agent.answers(1), TOOL]],
+    ),
+    "deleted-session-listed": (
+        "agent",
+        [[OPEN, DELETE, agent.answers(3), LIST, LISTED]],
+        [[OPEN, LIST, DELETE, agent.answers(3), LISTED], [OPEN, refused(DELETE), LIST, LISTED]],
+    ),
+    "unknown-tool-call": (
+        "agent",
+        [[TURN, TOOL, TOOL]],
+        [[TURN, BEGUN, ends(), prompt(), TOOL], [TURN, permission(), selects(), TOOL]],
+    ),
+    "tool-left-open": (
+        "agent",
+        [[TURN, RUNNING, ends()]],
+        [[TURN, BEGUN, ends()], [TURN, RUNNING, CANCEL, ends("cancelled")]],
+    ),
+    "tool-id-reused": (
+        "agent",
+        [[TURN, BEGUN, BEGUN]],
+        [[TURN, RUNNING, BEGUN], [TURN, BEGUN, ends(), LOAD, BEGUN, agent.answers(1)]],
+    ),
+    "config-not-applied": (
+        "agent",
+        [[CONFIGURED, sets("model", "b", MODEL, EFFORT)]],
+        [[CONFIGURED, sets("model", "a", MODEL, EFFORT)]],
+    ),
+    "version-refused": (
+        "agent",
+        [[client.asks(0, "initialize", protocolVersion=7), agent.fails(0, -32602)]],
+        [[client.asks(0, "initialize", protocolVersion=7), agent.fails(0, c)] for c in (-32022, 1)],
+    ),
+    "method-missing": (
+        "client",
+        [[TURN, reads(), client.fails(0, -32601)]],
+        [[TURN, reads(), client.fails(0, -32002)]],
+    ),
+    "line-zero": (
+        "agent",
+        [[TURN, reads(line=0), client.fails(0)]],
+        [[TURN, reads(line=1), client.fails(0)]],
+    ),
+    "read-limit": (
+        "client",
+        [[TURN, reads(limit=1), client.answers(0, content="a\nb")]],
+        [[TURN, reads(limit=1), client.answers(0, content=content)] for content in ("a\n", "")],
+    ),
+    "prompt-overlap": ("client", [[TURN, prompt(3)]], [[TURN, ends(), prompt(3)]]),
+    "subagent-control": (
+        "client",
+        [[TURN, CHILD, client.tells("session/cancel", sessionId="child")]],
+        [
+            [
+                TURN,
+                update("subagent_update", sessionId="child", capabilities={"cancel": {}}),
+                client.tells("session/cancel", sessionId="child"),
+            ]
+        ],
+    ),
+} | V2_CASES
+
+
+# What is wrongly accepted was wrongly asked for, so that rule is among OTHERS.
+ALONE = [rule for rule in RULES if rule != "invalid-accepted"]
 
 
 def transcript_of(case):
     return case if isinstance(case, Transcript) else written(case)
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", ALONE)
 def test_a_breach_trips_its_rule_alone(rule):
     side, breaches, _ = CASES[rule]
     assert breaches and RULES[rule].side in (side, "both")
@@ -442,7 +544,7 @@ def test_a_breach_trips_its_rule_alone(rule):
         assert bool(transcript.violations) == (RULES[rule].severity == "error")
 
 
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", ALONE)
 def test_a_near_miss_trips_nothing(rule):
     assert CASES[rule][2]
     for number, case in enumerate(CASES[rule][2]):
@@ -460,12 +562,51 @@ def test_under_another_version_only_json_rpc_is_judged():
     assert findings(transcript) == [("duplicate-response", "agent"), ("other-version", "agent")]
 
 
+@pytest.mark.parametrize(("steps", "found"), OTHERS)
+def test_v2_is_judged_by_its_own_rules(steps, found):
+    assert findings(written(steps)) == found
+
+
 def test_each_process_is_judged_by_itself():
     first, second = written(TURN, exits(1)), written(handshake(), prompt())
     for event in second.events:
         event.process = 2
     (found,) = Transcript("agent", first.events + second.events).violations
     assert (found.rule, found.event) == ("session-not-open", 8)
+
+
+def test_what_is_unknown_is_said_once_for_all_processes():
+    first, second = written(TURN, update("mood")), written(TURN, update("mood"))
+    for event in second.events:
+        event.process = 2
+    assert findings(Transcript("agent", first.events + second.events)) == findings(first) != []
+
+
+def test_a_proxy_is_initialized_by_its_own_method():
+    begins = client.asks(0, "proxy/initialize", protocolVersion=1)
+    assert findings(written(begins, agent.answers(0, protocolVersion=1), OPEN[2:], prompt())) == []
+
+
+def test_an_mcp_server_over_acp_needs_only_its_capability():
+    asks = opens(mcpServers=[{"type": "acp", "name": "tools", "serverId": "1"}])
+    offer = agent.answers(
+        0, protocolVersion=1, agentCapabilities={"mcpCapabilities": {"acp": True}}
+    )
+    assert findings(written(OPEN[0], offer, asks, OPEN[3])) == []
+    assert findings(written(handshake(), asks, OPEN[3])) == [("capability", "client")]
+
+
+def test_a_subagents_traffic_needs_the_clients_capability():
+    plain = [versions((1, 1)), OPEN[2:], prompt(), CHILD, chunk(session="child")]
+    assert findings(written(plain)) == [("capability", "agent"), ("unknown-session", "agent")]
+
+
+@pytest.mark.parametrize("side", ["agent", "client"])
+def test_a_one_sided_log_accuses_nobody(side):
+    whole = written(CONFIGURED, prompt(), BEGUN, permission(), selects(), ends(), prompt(), ends())
+    transcript = Transcript("proxy", [event for event in whole.events if event.side != side])
+    transcript._unseen = {side}
+    assert findings(transcript) == []
 
 
 def test_a_violation_points_at_its_message_and_field():
@@ -488,6 +629,7 @@ def mangled(value, rng):
 def test_no_transcript_breaks_the_judge_or_the_drawings():
     rng = random.Random(0)
     cases = [transcript_of(case) for _, *both in CASES.values() for some in both for case in some]
+    cases += [written(steps) for steps, _ in OTHERS]
     for _ in range(1500):
         events = rng.choice(cases).events + rng.choice(cases).events[4:]
         for _ in range(2):

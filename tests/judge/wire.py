@@ -43,7 +43,7 @@ def text(words):
     return {"type": "text", "text": words}
 
 
-def update(kind, session="s", **fields):
+def update(kind, /, session="s", **fields):
     body = {"sessionUpdate": kind, **fields}
     return agent.tells("session/update", sessionId=session, update=body)
 

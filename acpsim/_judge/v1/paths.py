@@ -11,7 +11,7 @@ from acpsim._rpc.messages import Json
 # A transcript does not tell the system, so what is absolute on any will do.
 _ABSOLUTE = re.compile(r"/|\\\\|[A-Za-z]:[\\/]")
 
-_Found = Iterator[tuple[str, str | None]]
+Found = Iterator[tuple[str, str | None]]
 
 
 class Paths(Check):
@@ -22,52 +22,60 @@ class Paths(Check):
     def on_call(self, call: Call) -> None:
         if not call.sound:
             return
-        if call.method in OPENS_SESSION:
-            self._check(call, _roots(call.params, "params"))
+        if self.opens(call):
+            self.check(call, _roots(call.params, "params"))
         elif call.method in ("session/list", "terminal/create"):
-            self._check(call, _one(call.params, "params", "cwd"))
+            self.check(call, one(call.params, "params", "cwd"))
         elif call.method in ("fs/read_text_file", "fs/write_text_file"):
-            self._check(call, _one(call.params, "params", "path"))
+            self.check(call, one(call.params, "params", "path"))
         elif call.method == "session/request_permission":
-            self._check(call, _in_tool_call(call.params["toolCall"], "params.toolCall"))
+            self.check(call, self.in_permission(call.params))
 
     def on_update(self, call: Call, kind: str, update: Json) -> None:
         if kind in ("tool_call", "tool_call_update"):
-            self._check(call, _in_tool_call(update, "params.update"))
+            self.check(call, self.in_tool_call(update, "params.update"))
         elif kind == "subagent_update":
-            self._check(call, _roots(update, "params.update"))
+            self.check(call, _roots(update, "params.update"))
         elif kind == "plan_update" and update["plan"]["type"] == "markdown":
-            self._check(call, _one(update["plan"], "params.update.plan", "path"))
+            self.check(call, one(update["plan"], "params.update.plan", "path"))
 
     def on_answer(self, call: Call, answer: Answer) -> None:
         if call.method == "session/list" and call.sound and answer.result:
             for index, session in enumerate(answer.result["sessions"]):
-                self._check(answer, _roots(session, f"result.sessions[{index}]"))
+                self.check(answer, _roots(session, f"result.sessions[{index}]"))
 
-    def _check(self, what: Call | Answer, found: _Found) -> None:
+    def opens(self, call: Call) -> bool:
+        return call.sound and call.method in OPENS_SESSION
+
+    def in_permission(self, params: Json) -> Found:
+        return self.in_tool_call(params["toolCall"], "params.toolCall")
+
+    def in_tool_call(self, tool_call: Json, field: str) -> Found:
+        for index, location in enumerate(items(tool_call, "locations")):
+            yield from one(location, f"{field}.locations[{index}]", "path")
+        for index, content in enumerate(items(tool_call, "content")):
+            yield from self.in_content(content, f"{field}.content[{index}]")
+
+    def in_content(self, content: Json, field: str) -> Found:
+        if content["type"] == "diff":
+            yield from one(content, field, "path")
+
+    def check(self, what: Call | Answer, found: Found) -> None:
         if what.side == "agent" and self._client_began_it:
             return  # its paths are built on the client's relative one
         for field, path in found:
-            if path is not None and not _ABSOLUTE.match(path):
+            if isinstance(path, str) and not _ABSOLUTE.match(path):
                 problem = f"{field} must be absolute, not {quote(path)}"
                 self.report("relative-path", what, problem, field)
                 self._client_began_it |= what.side == "client"
                 return
 
 
-def _one(owner: Json, field: str, key: str) -> _Found:
+def one(owner: Json, field: str, key: str) -> Found:
     yield f"{field}.{key}", owner.get(key)
 
 
-def _roots(owner: Json, field: str) -> _Found:
-    yield from _one(owner, field, "cwd")
+def _roots(owner: Json, field: str) -> Found:
+    yield from one(owner, field, "cwd")
     for index, path in enumerate(items(owner, "additionalDirectories")):
         yield f"{field}.additionalDirectories[{index}]", path
-
-
-def _in_tool_call(tool_call: Json, field: str) -> _Found:
-    for index, location in enumerate(items(tool_call, "locations")):
-        yield from _one(location, f"{field}.locations[{index}]", "path")
-    for index, content in enumerate(items(tool_call, "content")):
-        if content["type"] == "diff":
-            yield from _one(content, f"{field}.content[{index}]", "path")

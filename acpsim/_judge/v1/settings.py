@@ -18,23 +18,29 @@ class _Offers:
         self.listed = 0  # how many options the latest list had
         self.knows_modes = self.knows_values = self.garbled = False
 
-    def add_options(self, options: list[Json]) -> None:
+    def add_options(self, options: list[Json], id_key: str) -> None:
         self.listed = len(options)
         for option in options:
-            values = self.values[option["id"]]
+            values = self.values[option[id_key]]
             if option["type"] == "boolean":
                 values.update((True, False))
                 continue
-            found = [option["currentValue"], *_values(option["options"])]
+            if option["type"] != "select":
+                self.garbled = True  # what a custom type takes is not known
+                continue
+            found = [option["currentValue"], *select_values(option["options"])]
             values.update(found)
             if option.get("category") == "mode":
                 self.modes.update(found)
 
 
 class Settings(Check):
+    id_key = "id"
+
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
         self._offers: dict[str | None, _Offers] = defaultdict(_Offers)
+        self.bad_choices: set[Call] = set()
 
     def on_call(self, call: Call) -> None:
         if call.method == "session/update":
@@ -48,7 +54,7 @@ class Settings(Check):
 
     def on_update(self, call: Call, kind: str, update: Json) -> None:
         if kind == "config_option_update":
-            self._offers[call.session].add_options(update["configOptions"])
+            self._offers[call.session].add_options(update["configOptions"], self.id_key)
         elif kind == "current_mode_update":
             self._offers[call.session].modes.add(update["currentModeId"])
 
@@ -67,13 +73,13 @@ class Settings(Check):
                 offers.modes.add(modes["currentModeId"])
                 offers.modes.update(mode["id"] for mode in modes["availableModes"])
             if options := result.get("configOptions"):
-                offers.add_options(options)
+                offers.add_options(options, self.id_key)
         elif call.method == "session/set_config_option":
             offers = self._offers[call.session]
             offers.garbled |= not answer.exact
             if call.sound and answer.exact:
                 self._check_complete(answer, call.params["configId"], offers)
-            offers.add_options(items(result, "configOptions"))
+            offers.add_options(items(result, "configOptions"), self.id_key)
 
     def _check_choice(self, call: Call, offers: _Offers) -> None:
         if call.method == "session/set_mode":
@@ -86,22 +92,29 @@ class Settings(Check):
             if name not in offers.values:
                 problem = f"the option {quote(name)} was never offered"
                 self.report("config-not-offered", call, problem, "params.configId")
-            elif value not in offers.values[name]:
+                self.bad_choices.add(call)
+            elif isinstance(value, str | bool) and value not in offers.values[name]:
                 problem = f"{quote(value)} was never offered for {quote(name)}"
                 self.report("config-not-offered", call, problem, "params.value")
+                self.bad_choices.add(call)
 
     def _check_complete(self, answer: Answer, name: str, offers: _Offers) -> None:
         # Other options may really be gone, as those of a model that is no longer chosen.
-        names = [option["id"] for option in items(answer.result or {}, "configOptions")]
+        options = items(answer.result or {}, "configOptions")
+        values = {option[self.id_key]: option.get("currentValue") for option in options}
+        names, wanted = list(values), answer.call.params["value"]
         if name in offers.values and name not in names:
             problem = f"it must list every option, and lacks {quote(name)}"
             self.report("config-incomplete", answer, problem, "result.configOptions")
         elif names == [name] and offers.listed > 1:
             problem = f"it must list every option, and has only one of {offers.listed}"
             self.report("config-dropped", answer, problem, "result.configOptions")
+        elif values.get(name, wanted) != wanted and answer.call not in self.bad_choices:
+            problem = f"{quote(name)} was set to {quote(wanted)}, and is {quote(values[name])}"
+            self.report("config-not-applied", answer, problem, "result.configOptions")
 
 
-def _values(options: list[Json]) -> list[str]:
+def select_values(options: list[Json]) -> list[str]:
     """The values of a select option, in groups or not."""
     if all(type(option.get("value")) is str for option in options):
         return [option["value"] for option in options]

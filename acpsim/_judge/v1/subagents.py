@@ -1,6 +1,7 @@
 """A subagent is announced before its traffic, and keeps its parent."""
 
 from acpsim._judge.facts import Call, Check, Facts
+from acpsim._protocol.events import OpenSession, has
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json
 
@@ -8,6 +9,7 @@ from acpsim._rpc.messages import Json
 class Subagents(Check):
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
+        self._cancellable: set[str] = set()
         self._parents: dict[str, str | None] = {}
         # Only its announcement shows that a session is a subagent, so traffic is kept until then.
         self._first_traffic: dict[str | None, Call] = {}
@@ -16,6 +18,7 @@ class Subagents(Check):
     def on_call(self, call: Call) -> None:
         if call.side == "client":
             self._known.add(call.session)
+            self._check_client(call)
         elif call.sound:
             self._note_traffic(call, call.session)
         else:
@@ -29,6 +32,17 @@ class Subagents(Check):
             self._note_traffic(call, update.get("recipientSessionId"))
         elif kind == "subagent_update":
             self._announce(call, update["sessionId"])
+            if has(update, "capabilities.cancel"):
+                self._cancellable.add(update["sessionId"])
+
+    def _check_client(self, call: Call) -> None:
+        """A subagent takes no change from the client but a cancel, and that only if it says so."""
+        if not call.sound or call.session not in self._parents or "agent" in self.facts.gaps:
+            return
+        may_cancel = call.method == "session/cancel" and call.session in self._cancellable
+        if not may_cancel and not isinstance(call.meaning, OpenSession):
+            problem = f"the subagent {quote(call.session)} has not advertised this"
+            self.report("subagent-control", call, problem, "params.sessionId")
 
     def _note_traffic(self, call: Call, session: str | None) -> None:
         if self.facts.loading:

@@ -15,7 +15,7 @@ class _Terminal:
     def __init__(self, name: str, creation: Call) -> None:
         self.name = name
         self.creation = creation
-        self.released = self.shown = self.over = self.outlived_turn = False
+        self.released = self.shown = self.over = self.outlived_turn = self.release_failed = False
 
 
 class Terminals(Check):
@@ -57,7 +57,8 @@ class Terminals(Check):
             for created in self._of_turn.pop(call.session, ()):
                 created.outlived_turn = True
         elif answer.error:
-            return
+            if terminal and call.method == "terminal/release":  # the agent may try again, or not
+                terminal.released, terminal.release_failed = False, True
         elif call.method == "session/close":
             self._closed.add(call.session)
         elif call.method == "terminal/create" and call.side == "agent":
@@ -74,15 +75,17 @@ class Terminals(Check):
     def finish(self) -> None:
         facts = self.facts
         died = any(event.kind == "exit" and (event.data or 0) > 0 for event in facts.endings)
+        # While it lives, the agent may still want a terminal in a later turn.
+        has_left = any(event.kind == "exit" and event.data == 0 for event in facts.endings)
         if died or facts.gaps or facts.open_calls:
             return
         for terminal in self._terminals.values():
-            if terminal.released or not terminal.creation.sound:
+            if terminal.released or terminal.release_failed or not terminal.creation.sound:
                 continue
             problem = f"{quote(terminal.name)} is never released"
             if terminal.creation.session in self._closed:
                 self.report("terminal-leak", terminal.creation, f"{problem}; its session is closed")
-            elif terminal.outlived_turn and terminal.over:
+            elif terminal.outlived_turn and terminal.over and has_left:
                 self.report("terminal-leak", terminal.creation, f"{problem}; its command is over")
             elif terminal.outlived_turn:
                 self.report("terminal-left-running", terminal.creation, problem)

@@ -1,6 +1,7 @@
 """A turn, and its cancellation."""
 
 from collections import defaultdict
+from typing import Any
 
 from acpsim._base.errors import (
     AUTH_REQUIRED,
@@ -9,7 +10,7 @@ from acpsim._base.errors import (
     NOT_FOUND,
     REQUEST_CANCELLED,
 )
-from acpsim._judge.facts import PATIENCE, Answer, Call, Check, Facts
+from acpsim._judge.facts import Answer, Call, Check, Facts
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json
 from acpsim._traffic.exchanges import Turn
@@ -22,8 +23,9 @@ class _Session:
     def __init__(self) -> None:
         self.permissions: set[Call] = set()  # of this turn, and neither answered nor cancelled
         self.cancelled_permissions: list[Call] = []
-        self.parts: set[tuple[str, str]] = set()  # the tool calls and messages of this turn
-        self.cancelled_parts: set[tuple[str, str]] = set()
+        self.parts: set[tuple[str, Any]] = set()  # the tool calls and messages of this turn
+        self.cancelled_parts: set[tuple[str, Any]] = set()
+        self.just_cancelled = False
 
 
 class Turns(Check):
@@ -36,8 +38,14 @@ class Turns(Check):
         if not call.sound or call.method == "session/update":
             return
         session = self._sessions[call.session]
+        session.just_cancelled &= call.side != "client" or call.method == "session/cancel"
         if call.method == "session/prompt":
-            if call.turn is self.facts.connection.running(call.session):
+            running = self.facts.connection.running(call.session)
+            if running and running is not call.turn:
+                if not running.cancelled and not self.facts.gaps:
+                    problem = f"the session's prompt at event {running.began} has no answer yet"
+                    self.report("prompt-overlap", call, problem)
+            else:
                 for permission in session.cancelled_permissions:
                     permission.overdue = True
                 session.cancelled_permissions.clear()
@@ -49,19 +57,23 @@ class Turns(Check):
             session.permissions.add(call)
 
     def on_update(self, call: Call, kind: str, update: Json) -> None:
+        session = self._sessions[call.session]
         if kind in ("tool_call", "tool_call_update"):
             part = "toolCallId", update["toolCallId"]
-        elif kind in ("agent_message_chunk", "agent_thought_chunk") and update.get("messageId"):
-            part = "messageId", update["messageId"]
+        elif kind in ("agent_message_chunk", "agent_thought_chunk"):
+            part = "messageId", update.get("messageId")
         else:
-            return  # nothing ties it to a turn, and updates between turns are legal
-        session = self._sessions[call.session]
+            return  # updates between turns are legal
         if call.turn:
-            session.parts.add(part)
+            session.parts.update([part] if part[1] else [])
         elif part in session.cancelled_parts and not self.facts.loading:
             session.cancelled_parts.remove(part)
             problem = f"{quote(part[1])} belongs to a cancelled turn that has been answered"
             self.report("update-after-cancel", call, problem, f"params.update.{part[0]}")
+            session.just_cancelled = False
+        elif session.just_cancelled and part[0] == "messageId":
+            session.just_cancelled = False
+            self.report("chunk-after-cancel", call, "it follows the result of a cancelled turn")
 
     def on_answer(self, call: Call, answer: Answer) -> None:
         if not call.sound:
@@ -71,7 +83,7 @@ class Turns(Check):
         if call.method == "session/prompt":
             del self._prompts[call.turn]
             if call.cancel and self._ended_cancelled(call.cancel, answer) and not running:
-                session.cancelled_parts = session.parts
+                session.cancelled_parts, session.just_cancelled = session.parts, True
             session.parts, session.permissions = set(), set()
         elif call.method == "session/close" and answer.error and running:
             running.cancel = None if running.cancel is call else running.cancel
@@ -102,10 +114,5 @@ class Turns(Check):
             return answer.result is not None
         else:
             ending, field = answer.result["stopReason"], "result.stopReason"
-        problem = f"after {cancel} at event {cancel.index}, it must be cancelled, not {ending}"
-        if self.facts.has_read("agent", cancel):
-            self.report("cancel-stop-reason", answer, problem, field)
-        elif (waited := answer.at - cancel.at) >= PATIENCE:
-            problem += f", unless the two crossed, {waited:.1f} s apart"
-            self.report("cancel-overlooked", answer, problem, field)
+        self.facts.report_missed_cancel(answer, cancel, ending, field)
         return False

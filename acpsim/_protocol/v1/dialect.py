@@ -1,12 +1,13 @@
 """ACP v1's messages as typed events, and back."""
 
+import re
 from typing import Any
 
 from acpsim._protocol import events
 from acpsim._protocol.dialect import Dialect
 from acpsim._protocol.events import Meaning, Opening, Role, field, session_of
 from acpsim._protocol.v1 import capabilities
-from acpsim._protocol.v1.table import METHODS, UNSTABLE
+from acpsim._protocol.v1.table import METHODS, UNSTABLE, UNSTABLE_PARTS
 from acpsim._rpc.messages import Json
 
 _OPENINGS: dict[str, Opening] = {
@@ -94,6 +95,9 @@ class DialectV1(Dialect):
                 exited = code is not None or bool(status.get("signal"))
                 return events.TerminalState(session, terminal, output, exited, code)
         return None
+
+    def is_unstable(self, name: str) -> bool:
+        return name in self.unstable or bool(re.fullmatch(UNSTABLE_PARTS, name))
 
     def write(self, event: Meaning) -> tuple[str, Json]:
         about = {"sessionId": event.session}

@@ -1,7 +1,5 @@
 """ACP v1's methods."""
 
-import re
-
 from acpsim._protocol.dialect import Handler, Method
 
 _EMPTY = "Shape"
@@ -66,11 +64,11 @@ UNSTABLE = {
     for name in names.split()
 }
 
-# Fields of the unstable schema, and `models`, which was there long enough to be widespread.
-UNSTABLE_FIELDS = re.compile(
+# Its fields and updates, and `models`, which was there long enough to be widespread.
+UNSTABLE_PARTS = (
     r"result\.(usage|models|sessions\[\d+\]\.archived)|params\.(configOptions|archived)"
     r"|result\.(agentC|c)apabilities\.(providers|auth\.status|(mcpCapabilities|session\.mcp)\.acp"
     r"|session(Capabilities)?\.(fork|archive|status|options|title))"
     r"|params\.(clientC|c)apabilities\.session\.(promptSuggestions|cursors)"
+    r"|params\.update\.(state\.)?usage|prompt_suggestions_update|cursor_update"
 )
-UNSTABLE_UPDATES = ("prompt_suggestions_update", "cursor_update")

@@ -1,7 +1,7 @@
 """ACP v2's messages as typed events. What has not changed is read as in v1."""
 
 from base64 import b64decode
-from typing import Any
+from typing import Any, ClassVar
 
 from acpsim._protocol import events
 from acpsim._protocol.events import Meaning, Role, field, session_of
@@ -37,6 +37,8 @@ class DialectV2(DialectV1):
     version = 2
     methods = METHODS
     unstable = UNSTABLE
+    renamed_pages: ClassVar = {"prompt-turn": "prompt-lifecycle", "subagents": "schema"}
+    ids_must_differ = True
     offer_keys = ("capabilities", "capabilities")
     agent_lacks = staticmethod(capabilities.agent_lacks)
     client_lacks = staticmethod(capabilities.client_lacks)

@@ -16,13 +16,14 @@ METHODS = {
     "session/update": Method("client", _TURN, "updates.SessionUpdate"),
     "tool_call/cancel": Method("agent", "tool-calls", "tools.InCall", _EMPTY),
     "terminal/cancel": Method("agent", "tool-calls", "tools.InTerminal", _EMPTY),
+    "$/cancel_request": Method("both", "cancellation", "sessions.CancelRequest"),
 } | {
     # These name shapes that v2 has under the same names.
     name: v1.METHODS[name]
     for name in (
         *("session/new", "session/resume", "session/close", "session/list", "session/delete"),
         *("session/set_config_option", "session/request_permission"),
-        *("elicitation/create", "elicitation/complete", "$/cancel_request"),
+        *("elicitation/create", "elicitation/complete"),
     )
 }
 

@@ -56,14 +56,32 @@ class FormInSession(v1.InSession):
     requested_schema: Form
 
 
-class FormInRequest(v1.InRequest):
+class _InRequest(v1.InRequest):
+    request_id: int | str  # never null
+
+
+class FormInRequest(_InRequest):
     requested_schema: Form
+
+
+class UrlInRequest(_InRequest):
+    elicitation_id: str
+    url: str
+
+
+class CustomInRequest(_InRequest, forbid_unknown_fields=False):
+    pass
 
 
 class Question(Choice):
     @staticmethod
     def options(value: Any) -> tuple[Any, ...]:
-        ours = {v1.FormInSession: FormInSession, v1.FormInRequest: FormInRequest}
+        ours = {
+            v1.FormInSession: FormInSession,
+            v1.FormInRequest: FormInRequest,
+            v1.UrlInRequest: UrlInRequest,
+            v1.CustomInRequest: CustomInRequest,
+        }
         return tuple(ours.get(option, option) for option in v1.Question.options(value))
 
 

@@ -82,3 +82,7 @@ class Listed(InSession):
 class Page(Shape):
     sessions: LenientItems[list[Listed]]
     next_cursor: str | None = None
+
+
+class CancelRequest(Shape):
+    request_id: int | str
