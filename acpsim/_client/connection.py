@@ -136,7 +136,7 @@ class Connection:
         for call in list(self.transport.peer.incoming.values()):
             if session_id in self._owners(call):
                 withdraw(call, self.hear(call))
-        for turn in self.traffic.turns.get(session_id, ()):
+        for turn in self.traffic.turns.open.get(session_id, ()):
             if turn not in self._cancelled and not self.transport.ended:
                 self._cancelled[turn] = False
                 self.transport.tasks.start(partial(self._time, turn))
