@@ -1,14 +1,24 @@
 """Who may connect, and where they may forward to."""
 
 import asyncio
+import inspect
 import ipaddress
 import socket
 from contextlib import suppress
+from typing import Any
 
 import anyio
 import asyncssh
 
 from acpsim.ssh._shell import Shells
+
+# From 2.25 on, asyncssh has OpenSSH's limits: it drops connections at random once 10 are logging
+# in, allows 10 commands at once on each, and 6 wrong keys. Older versions refuse these options.
+_NO_LIMITS: dict[str, Any] = {
+    limit: None
+    for limit in ("max_startups", "max_sessions", "max_auth_tries")
+    if limit in inspect.signature(asyncssh.SSHServerConnectionOptions.prepare).parameters
+}
 
 
 def is_loopback(host: str) -> bool:
@@ -78,6 +88,8 @@ class Listener:
             agent_forwarding=False,
             x11_forwarding=False,
             gss_host=None,
+            backlog=socket.SOMAXCONN,
+            **_NO_LIMITS,
         )
         self.port = self._acceptor.get_port()
 

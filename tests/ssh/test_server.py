@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 import pytest
@@ -188,6 +188,39 @@ async def test_children_do_not_outlive_it(server, command, tmp_path, end):
             with anyio.fail_after(10):
                 await anyio.wait_readable(held)
         assert held.read() == b""
+
+
+def log_in(server, wrong_keys=0):
+    import asyncssh
+
+    keys = [asyncssh.generate_private_key("ssh-ed25519") for _ in range(wrong_keys)]
+    return asyncssh.connect(
+        server.host,
+        server.port,
+        username="test",
+        client_keys=[*keys, asyncssh.import_private_key(server.client_key.private_key)],
+        known_hosts=server.known_hosts.encode(),
+        kex_algs=["curve25519-sha256"],
+        config=None,
+        agent_path=None,
+    )
+
+
+async def test_many_connections_may_log_in_at_once(server):
+    async with AsyncExitStack() as stack:
+        for _ in range(110):  # at 100, OpenSSH's limit refuses every one
+            waiting = await anyio.connect_tcp(server.host, server.port)
+            await stack.enter_async_context(waiting)
+            assert (await read_line(waiting)).startswith(b"SSH-2.0")
+        async with log_in(server) as connection:
+            assert (await connection.run("echo hi")).stdout == "hi\n"
+
+
+async def test_many_commands_at_once_after_many_wrong_keys(server):
+    async with log_in(server, wrong_keys=8) as connection:
+        cats = [await connection.create_process("cat") for _ in range(15)]
+        for number, cat in enumerate(cats):
+            assert await cat.communicate(f"{number}") == (f"{number}", "")
 
 
 async def test_await_and_close_twice():
