@@ -18,6 +18,7 @@ COMMANDS = {
     "check-client": "run a client against every fault",
     "record": "stand between a client and a real agent, and record",
     "run": "run case files",
+    "model": "serve a scripted model, for real agents",
 }
 
 

@@ -1,0 +1,112 @@
+"""A request that a server has received, and the ways to answer it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from http.client import responses
+from typing import Any
+from urllib.parse import parse_qsl
+
+import h11
+import wsproto
+from wsproto.events import AcceptConnection
+from wsproto.utilities import RemoteProtocolError
+
+from acpsim._base.tasks import task_group
+from acpsim._net.http import (
+    EVENT_STREAM,
+    GONE,
+    JSON,
+    MAX_BODY,
+    TOO_LARGE,
+    Channel,
+    Headers,
+    HttpError,
+    read_headers,
+    write_headers,
+)
+from acpsim._net.websocket import WebSocket
+from acpsim._rpc.codec import encode
+
+_NONE: Headers = {}
+
+
+class Request:
+    """`path` is as it was sent, with its escapes. Every answer carries `answer_headers`."""
+
+    def __init__(self, channel: Channel, head: h11.Request) -> None:
+        self._channel = channel
+        self._head = head
+        self.method = head.method.decode()
+        self.path, _, query = head.target.decode().partition("?")
+        self.query = dict(parse_qsl(query, keep_blank_values=True))
+        self.headers = read_headers(head.headers)
+        self.body = b""
+        self.answer_headers: dict[str, str] = {}
+
+    @property
+    def wants_websocket(self) -> bool:
+        return self.headers.get("upgrade", "").lower() == "websocket"
+
+    async def read_body(self) -> None:
+        if int(self.headers.get("content-length", 0)) > MAX_BODY:
+            raise HttpError(413, f"the body {TOO_LARGE}")
+        if self._channel.h11.they_are_waiting_for_100_continue:
+            await self._channel.send(h11.InformationalResponse(status_code=100, headers=[]))
+        self.body = await self._channel.receive_body()
+
+    async def answer(self, status: int, body: bytes = b"", headers: Headers = _NONE) -> None:
+        has_none = status in (204, 304)
+        length = {} if has_none else {"Content-Length": str(len(body))}
+        data = h11.Data(data=b"" if has_none or self.method == "HEAD" else body)
+        await self._channel.send(self._response(status, headers, length), data, h11.EndOfMessage())
+
+    async def answer_json(self, status: int, value: Any, headers: Headers = _NONE) -> None:
+        await self.answer(status, encode(value), {"Content-Type": JSON, **headers})
+
+    async def begin_events(self) -> None:
+        """Begin a stream of server-sent events. Without `end`, it is cut off."""
+        headers = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache"}
+        await self._channel.send(self._response(200, headers))
+
+    async def write(self, data: bytes) -> None:
+        await self._channel.send(h11.Data(data=data))
+
+    async def end(self) -> None:
+        await self._channel.send(h11.EndOfMessage())
+
+    def check_websocket(self) -> wsproto.WSConnection:
+        if self.method != "GET" or self.body:
+            raise HttpError(400, "a WebSocket begins with a GET that has no body")
+        protocol = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
+        try:
+            protocol.initiate_upgrade_connection(list(self._head.headers), self._head.target)
+        except (RemoteProtocolError, h11.ProtocolError, UnicodeError) as error:
+            raise HttpError(400, f"a bad WebSocket handshake: {error}") from None
+        return protocol
+
+    async def accept_websocket(self, protocol: wsproto.WSConnection, headers: Headers) -> WebSocket:
+        # A browser that offers subprotocols fails unless one of them is chosen.
+        offered = getattr(next(protocol.events()), "subprotocols", None) or [None]
+        accepted = AcceptConnection(offered[0], extra_headers=write_headers(headers))
+        await self._channel.stream.send(protocol.send(accepted))
+        protocol.receive_data(self._channel.h11.trailing_data[0])
+        return WebSocket(self._channel.stream, protocol)
+
+    @asynccontextmanager
+    async def while_connected(self) -> AsyncIterator[None]:
+        """For what takes long: the block is left if the client hangs up."""
+
+        async def watch() -> None:
+            with suppress(*GONE):
+                if await self._channel.read_more():
+                    return  # the next request is here already, and must wait for its turn
+            tasks.cancel_scope.cancel()
+
+        async with task_group() as tasks:
+            tasks.start_soon(watch)
+            yield
+            tasks.cancel_scope.cancel()
+
+    def _response(self, status: int, *headers: Headers) -> h11.Response:
+        whole = write_headers(self.answer_headers, *headers)
+        return h11.Response(status_code=status, headers=whole, reason=responses.get(status, ""))

@@ -1,0 +1,8 @@
+"""Stand-ins for what real agents call: any HTTP API, GitHub's, and a model's."""
+
+from acpsim.services._github import github_service
+from acpsim.services._http import http_service
+from acpsim.services._model import model_service
+from acpsim.services._service import Call, Service
+
+__all__ = ["Call", "Service", "github_service", "http_service", "model_service"]

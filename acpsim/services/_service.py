@@ -1,0 +1,72 @@
+"""What every service does: it keeps its calls, and the misses among them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from acpsim._base.errors import Mismatch, RpcError, printable
+from acpsim._net.http import HttpError
+from acpsim._net.request import Request
+from acpsim._net.server import Server
+from acpsim._rpc.codec import decode
+
+
+@dataclass
+class Call:
+    """A request to a service.
+
+    The names of `headers` are in lower case. `rule` is what answered it, and `params` what the
+    `:names` of a route stood for. `error` says why nothing matched, or is None.
+    """
+
+    method: str
+    path: str
+    query: dict[str, str]
+    headers: dict[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+    params: dict[str, str] = field(default_factory=dict)
+    rule: str | None = None
+    status: int | None = None
+    error: str | None = None
+
+    @cached_property
+    def json(self) -> Any:
+        """The body as JSON, or None if it is something else."""
+        try:
+            return decode(self.body)
+        except RpcError:
+            return None
+
+
+class Service(Server):
+    """A running service on 127.0.0.1, with its `url` and its `calls` so far.
+
+    It works while the test's own thread is blocked. Use it in `with` or `async with`, or close it.
+    """
+
+    def __init__(self, strict: bool, port: int) -> None:
+        self.calls: list[Call] = []
+        self._strict = strict
+        super().__init__(port=port)
+
+    def close(self) -> None:
+        """Stop. Raises an error of a route's function or, if `strict`, Mismatch for a miss."""
+        super().close()
+
+    async def _handle(self, request: Request) -> None:
+        call = Call(request.method, request.path, request.query, request.headers, request.body)
+        self.calls.append(call)
+        try:
+            await self._answer(request, call)
+        except HttpError as error:
+            call.status = error.status
+            raise
+
+    async def _answer(self, request: Request, call: Call) -> None:
+        raise NotImplementedError
+
+    def _miss(self, call: Call, why: str, status: int = 404) -> HttpError:
+        call.error = printable(why, keep_lines=True)
+        if self._strict:
+            self._errors.append(Mismatch(call.error))
+        return HttpError(status, why)
