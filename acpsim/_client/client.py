@@ -8,6 +8,7 @@ from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
+import msgspec
 
 from acpsim._base.errors import AcpsimError, InputError, shorten, suggestion
 from acpsim._base.names import camel_case
@@ -29,6 +30,8 @@ from acpsim._transcript.transcript import Transcript
 
 if TYPE_CHECKING:
     from acpsim._judge.rules import Violation
+
+_NULL = msgspec.Raw(b"null")
 
 
 class FakeClient:
@@ -109,8 +112,15 @@ class FakeClient:
 
     @property
     def stderr(self) -> str:
-        """What has been read of the agent's stderr."""
-        return "".join(self._opened.transport.stderr) if self._opened else ""
+        """What has been read of the agent's stderr, or its first and last 1,048,576 characters.
+
+        A line between those two parts says how much was dropped.
+        """
+        return self._opened.transport.stderr.text if self._opened else ""
+
+    @property
+    def _stderr_dropped(self) -> int:
+        return self._opened.transport.stderr.dropped if self._opened else 0
 
     @property
     def agent_violations(self) -> list[Violation]:
@@ -133,17 +143,19 @@ class FakeClient:
         """Go on with a session, with no replay."""
         return await self._reopen("resume", session_id, _opening(cwd, params))
 
-    async def request(self, method: str, params: Any = None) -> Any:
+    async def request(self, method: str, params: Any = None, *, null_params: bool = False) -> Any:
         """Send any request, legal or not, and give its result as it came, or raise RpcError.
 
+        Params that are None are left out or, with `null_params`, sent as `null`.
         Cancelling the call sends `$/cancel_request`, or `session/cancel` for a prompt.
         """
+        params = _NULL if null_params and params is None else params
         answer, _ = await self._connection.ask(method, params)
         return answer.result
 
-    async def notify(self, method: str, params: Any = None) -> None:
-        """Send any notification, legal or not."""
-        await self._connection.tell(method, params)
+    async def notify(self, method: str, params: Any = None, *, null_params: bool = False) -> None:
+        """Send any notification, legal or not. `null_params` is as for `request`."""
+        await self._connection.tell(method, _NULL if null_params and params is None else params)
 
     @property
     def _connection(self) -> Connection:

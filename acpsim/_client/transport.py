@@ -1,9 +1,10 @@
 """Messages over an agent's process: its pipes and lines, its end, and the record of it all."""
 
-import codecs
-from collections.abc import Callable
+import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
+from functools import partial
 
 import anyio
 from anyio.abc import ByteReceiveStream
@@ -11,6 +12,7 @@ from anyio.abc import ByteReceiveStream
 from acpsim._base.errors import PARSE_ERROR, AcpsimError, AgentExited, RpcError, shorten
 from acpsim._base.runtime import Changes, current_loop
 from acpsim._base.tasks import Tasks
+from acpsim._client.stderr import Stderr
 from acpsim._process.spawn import HostProcess
 from acpsim._rpc.framing import LineSplitter, Overlong
 from acpsim._rpc.messages import NoMessage, error_from_json, parse, salvage
@@ -38,7 +40,7 @@ class Transport:
         self.tasks = tasks
         self.grace = grace
         self.ended: AcpsimError | None = None
-        self.stderr: list[str] = []
+        self.stderr = Stderr(log)
         self._process = process
         self._stdin, self._stdout = process.stdin, process.stdout
         self._log = log
@@ -77,13 +79,7 @@ class Transport:
                 await self.tasks.within(self.grace, self._is_dead)
         finally:
             self._signal(self._process.kill)
-            with anyio.CancelScope(shield=True):
-                await self.tasks.within(self.grace + LINGER, lambda: self._exited)
-                await self.tasks.within(LINGER, self._is_over)
-                self._end(self._exit_error())
-                await self.tasks.stop()
-                await self._release()
-                self._log_exit()
+            await self._release()
 
     def _queue(self, line: bytes) -> None:
         if not self._closing and not self.ended:
@@ -157,18 +153,12 @@ class Transport:
             self.peer.outgoing.popitem()[1](None, error)
 
     async def _drain(self) -> None:
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
         try:
             while data := await _next_bytes(self._process.stderr):
-                self._add_stderr(decoder.decode(data))
+                self.stderr.add(data)
         finally:
-            self._add_stderr(decoder.decode(b"", final=True))
+            self.stderr.finish()
             self._open.discard("stderr")
-
-    def _add_stderr(self, text: str) -> None:
-        if text:
-            self.stderr.append(text)
-            self._log.add("agent", "stderr", text)
 
     async def _await_exit(self) -> None:
         try:
@@ -192,7 +182,7 @@ class Transport:
         return self._exited and not self._open
 
     def _exit_error(self) -> AgentExited:
-        return AgentExited(self._process.returncode, "".join(self.stderr))
+        return AgentExited(self._process.returncode, self.stderr.text)
 
     def _end(self, reason: AcpsimError) -> None:
         self.ended = self.ended or reason
@@ -212,9 +202,30 @@ class Transport:
                 send()
 
     async def _release(self) -> None:
+        """Reap the process and end every task, however often the caller is cancelled."""
+        cancellations: list[BaseException] = []
+        until = self.tasks.changes.until
+
+        async def shielded(wait: Callable[[], Awaitable[None]], seconds: float = math.inf) -> None:
+            deadline = anyio.current_time() + seconds
+            while anyio.current_time() < deadline:
+                try:
+                    with anyio.CancelScope(deadline=deadline, shield=True):
+                        await wait()
+                    return
+                except anyio.get_cancelled_exc_class() as error:  # asyncio's own ignores a shield
+                    cancellations.append(error)
+
+        await shielded(partial(until, lambda: self._exited), self.grace + LINGER)
+        await shielded(partial(until, self._is_over), LINGER)
+        self._end(self._exit_error())
+        await shielded(self.tasks.stop)
         self.tasks.start(self._process.aclose)
-        await self.tasks.within(self.grace + LINGER, self.tasks.idle)
-        await self.tasks.stop()
+        await shielded(partial(until, self.tasks.idle), self.grace + LINGER)
+        await shielded(self.tasks.stop)
+        self._log_exit()
+        if cancellations:
+            raise cancellations[0]
 
 
 async def _next_bytes(stream: ByteReceiveStream | None) -> bytes:

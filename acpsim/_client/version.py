@@ -12,6 +12,8 @@ Request: TypeAlias = tuple[str, Json]
 Handlers: TypeAlias = dict[str, Callable[[Json], Any]]
 FolderOf: TypeAlias = Callable[[str], str | None]
 
+INFO = {"name": "acpsim", "version": "1"}
+
 
 class Version(Protocol):
     """The module `calls` in a version's folder."""

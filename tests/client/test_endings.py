@@ -131,6 +131,28 @@ async def test_asyncios_own_cancellation_kills_at_once_too(anyio_backend):
     assert client.process.returncode == -9
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("real", [False, True], ids=["memory", "real"])
+@pytest.mark.parametrize("pause", [1, 2, 5])
+async def test_cancelling_again_and_again_leaves_no_task(anyio_backend, real, pause):
+    process = await (real_agent("time.sleep(60)") if real else fake_agent().spawn(SPEC))
+    before, entered = asyncio.all_tasks(), asyncio.Event()
+
+    async def use():
+        async with fake_client(process):
+            entered.set()
+            await anyio.sleep_forever()
+
+    task = asyncio.create_task(use())
+    await entered.wait()
+    while task.cancel():
+        for _ in range(pause):
+            await asyncio.sleep(0)
+    assert task.cancelled()
+    assert asyncio.all_tasks() <= before
+    assert process.returncode is not None
+
+
 async def test_a_crash_gives_the_code_the_stderr_and_the_cut_line():
     steps = [say("so far"), stderr("boom é"), raw('{"jsonrpc":"2.'), crash(3)]
     async with opened(fake_agent(script={"go": steps})) as (client, session):
@@ -229,6 +251,18 @@ async def test_a_real_crash_after_a_flood_of_stderr():
         with pytest.raises(AgentExited) as caught:
             await client.new_session("/project")
     assert (caught.value.code, caught.value.stderr) == (7, "x" * 10**6 + "end")
+
+
+async def test_of_a_flood_of_stderr_the_two_ends_are_kept():
+    then = "sys.stderr.write('start' + 'y' * 20 * 2**20 + 'end'); sys.exit(7)"
+    async with fake_client(await real_agent(then)) as client:
+        with pytest.raises(AgentExited) as caught:
+            await client.new_session("/project")
+    start, gap, end = client.stderr.split("\n")
+    assert (start, end) == ("start".ljust(2**20, "y"), "end".rjust(2**20, "y"))
+    assert gap == f"[acpsim dropped {18 * 2**20 + 8:,} characters of stderr here]"
+    logged = "".join(event.data for event in client.transcript.events if event.kind == "stderr")
+    assert logged == caught.value.stderr == client.stderr
 
 
 @posix

@@ -160,6 +160,21 @@ async def test_the_tour_is_served_by_the_rules_and_both_ends_saw_the_same():
     assert client.transcript.messages("agent") == agent.sent
 
 
+async def test_it_names_itself():
+    agent = fake_agent()
+    async with opened(agent):
+        assert agent.params_of("initialize")[0]["clientInfo"] == {"name": "acpsim", "version": "1"}
+
+
+async def test_params_are_left_out_or_null():
+    agent = fake_agent(methods={"_ping": lambda: "pong"})
+    async with opened(agent) as (client, _):
+        await client.notify("_ping", null_params=True)
+        assert await client.request("_ping", null_params=True) == "pong"
+        assert await client.request("_ping", None) == "pong"
+    assert [sent.get("params", "none") for sent in agent.received[2:]] == [None, None, "none"]
+
+
 async def test_capabilities_are_merged_over_the_defaults():
     agent = fake_agent()
     changes = {"fs": {"writeTextFile": False}, "plan": None, "session": {"notices": None}}

@@ -5,7 +5,7 @@ from functools import partial
 from acpsim._base.tasks import Tasks
 from acpsim._client.v1 import files
 from acpsim._client.v1.terminals import Terminals
-from acpsim._client.version import FolderOf, Handlers, Request
+from acpsim._client.version import INFO, FolderOf, Handlers, Request
 from acpsim._host.contract import Host
 from acpsim._protocol.events import Opening
 from acpsim._rpc.messages import Json
@@ -22,7 +22,8 @@ def capabilities(has_host: bool) -> Json:
 
 
 def handshake(capabilities: Json) -> Request:
-    return "initialize", {"protocolVersion": 1, "clientCapabilities": capabilities}
+    params = {"protocolVersion": 1, "clientCapabilities": capabilities, "clientInfo": INFO}
+    return "initialize", params
 
 
 def logins(handshake_result: Json) -> list[str]:
