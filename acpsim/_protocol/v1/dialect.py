@@ -1,18 +1,20 @@
 """ACP v1's messages as typed events, and back."""
 
+import re
 from typing import Any
 
 from acpsim._protocol import events
 from acpsim._protocol.dialect import Dialect
 from acpsim._protocol.events import Meaning, Opening, Role, field, session_of
 from acpsim._protocol.v1 import capabilities
-from acpsim._protocol.v1.table import METHODS, UNSTABLE
+from acpsim._protocol.v1.table import METHODS, UNSTABLE, UNSTABLE_PARTS
 from acpsim._rpc.messages import Json
 
 _OPENINGS: dict[str, Opening] = {
     "session/new": "new",
     "session/load": "load",
     "session/resume": "resume",
+    "session/fork": "fork",
 }
 _ROLES: dict[str, Role] = {
     "user_message_chunk": "user",
@@ -21,10 +23,11 @@ _ROLES: dict[str, Role] = {
 }
 
 
-class _V1(Dialect):
+class DialectV1(Dialect):
     version = 1
     methods = METHODS
     unstable = UNSTABLE
+    offer_keys = ("clientCapabilities", "agentCapabilities")
     agent_lacks = staticmethod(capabilities.agent_lacks)
     client_lacks = staticmethod(capabilities.client_lacks)
 
@@ -33,8 +36,8 @@ class _V1(Dialect):
         match method:
             case "session/update" if type(field(dict, params).get("update")) is dict:
                 return self.read_update(session, params["update"])
-            case "initialize":
-                return _handshake(params, "clientCapabilities")
+            case "initialize" | "proxy/initialize" | "_proxy/initialize":
+                return _handshake(params, self.offer_keys[0])
             case _ if method in _OPENINGS:
                 return events.OpenSession(session, _OPENINGS[method], field(str, params, "cwd"))
             case "session/prompt":
@@ -75,7 +78,7 @@ class _V1(Dialect):
             case events.Prompt():
                 return events.TurnEnded(session, field(str, result, "stopReason") or None)
             case events.Handshake():
-                return _handshake(result, "agentCapabilities")
+                return _handshake(result, self.offer_keys[1])
             case events.OpenSession(how=how, cwd=cwd):
                 return events.OpenSession(session_of(result) or session, how, cwd)
             case events.AskPermission(options=options):
@@ -93,6 +96,9 @@ class _V1(Dialect):
                 return events.TerminalState(session, terminal, output, exited, code)
         return None
 
+    def is_unstable(self, name: str) -> bool:
+        return name in self.unstable or bool(re.fullmatch(UNSTABLE_PARTS, name))
+
     def write(self, event: Meaning) -> tuple[str, Json]:
         about = {"sessionId": event.session}
         match event:
@@ -105,7 +111,7 @@ class _V1(Dialect):
         raise NotImplementedError(event)
 
 
-V1 = _V1()
+V1 = DialectV1()
 
 
 def _handshake(body: Any, key: str) -> events.Handshake:
