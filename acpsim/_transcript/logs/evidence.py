@@ -1,0 +1,72 @@
+"""What a message alone tells of its sender."""
+
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from acpsim._protocol.dialect import Method
+from acpsim._protocol.events import Handshake
+from acpsim._protocol.versions import dialect_for
+from acpsim._rpc.messages import Json
+from acpsim._traffic.events import OTHER, Side
+
+_VERSIONS = (1, 2)
+
+
+def sender(message: Json) -> Side | None:
+    """The only side that can send this call, or whose results have these fields."""
+    if "method" in message:
+        method = method_named(message["method"])
+        return OTHER[method.side] if method and method.side != "both" else None
+    if type(result := message.get("result")) is dict:
+        for required, side in _telling_results().items():
+            if required <= result.keys():
+                return side
+    return None
+
+
+def method_named(name: str) -> Method | None:
+    return _methods().get(name)
+
+
+def opens_connection(message: Json) -> bool:
+    name = message.get("method", "")
+    return name in _methods() and isinstance(dialect_for().read_call(name, None), Handshake)
+
+
+def version_in(message: Json) -> int | None:
+    """The version of ACP that a handshake's request or result names."""
+    body = message.get("params" if opens_connection(message) else "result")
+    found = dialect_for().read_result(Handshake(None, None, {}), body)
+    return found.version if isinstance(found, Handshake) else None
+
+
+def is_acp(message: Json) -> bool:
+    """MCP and LSP are JSON-RPC too, and begin with a request of the same name."""
+    if "result" in message:
+        return version_in(message) is not None or (
+            sender(message) == "agent" and "capabilities" not in message["result"]
+        )
+    if opens_connection(message):
+        return version_in(message) is not None
+    name = message.get("method", "")
+    return name.startswith("_") or (name in _methods() and not name.startswith("elicitation/"))
+
+
+@cache
+def _methods() -> dict[str, Method]:
+    return {name: m for v in _VERSIONS for name, m in dialect_for(v).methods.items()}
+
+
+@cache
+def _telling_results() -> dict[frozenset[str], Side]:
+    found: dict[frozenset[str], Side] = {}
+    for dialect in map(dialect_for, _VERSIONS):
+        for method in dialect.methods.values():
+            shape: Any = method.result and dialect.shape(method.result)
+            if method.side != "both" and hasattr(shape, "__struct_fields__"):
+                fields = msgspec.structs.fields(shape)
+                if required := frozenset(f.encode_name for f in fields if f.required):
+                    found[required] = method.side
+    return found
