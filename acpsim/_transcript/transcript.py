@@ -22,7 +22,7 @@ class Transcript:
     """Everything that passed between a client and its agent's processes, in order.
 
     It stores bytes, and decodes and judges them only when asked. The `observer` is who wrote it
-    down, which decides the orderings that the judge can be sure of. `str()` draws it as a ladder.
+    down, which decides the orderings that the judge can be sure of. `str()` draws it as a timeline.
     `notes` tells what `load` could not read.
     """
 
@@ -98,14 +98,14 @@ class Transcript:
 
     def mermaid(self) -> str:
         """The source of a Mermaid sequence diagram, shortened and folded as `str()` is."""
-        from acpsim._transcript.drawing import mermaid
+        from acpsim._transcript.drawing.mermaid import mermaid
 
         return mermaid(self.events[:])
 
     def __str__(self) -> str:
-        from acpsim._transcript.drawing import ladder
+        from acpsim._transcript.drawing.timeline import timeline
 
-        return ladder(self.events[:])
+        return timeline(self.events[:])
 
     def __repr__(self) -> str:
         return f"<Transcript observer={self.observer!r} events={len(self.events)}>"
