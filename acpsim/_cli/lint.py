@@ -6,6 +6,8 @@ import json
 import msgspec
 
 from acpsim._cli.show import add_file_argument, load_with_notes
+from acpsim._judge.rules import Violation
+from acpsim._transcript.contents import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,12 +24,19 @@ def run(args: argparse.Namespace) -> int:
         report = {"violations": violations, "warnings": warnings, "notes": transcript.notes}
         print(json.dumps({"version": 1, **report}, indent=2, default=msgspec.structs.asdict))
     else:
-        for finding in found:
-            print(f"{finding.severity}: {finding}")
-        counts = _count(len(violations), "violation"), _count(len(warnings), "warning")
-        print(f"{' and '.join(counts)} in {_count(len(transcript.events), 'event')}")
+        for first, *repeats in _grouped(violations + warnings):
+            print(f"{first.severity}: {first}")
+            if repeats:
+                where = ", ".join(str(one.event) for one in repeats[:5]) + ", …" * bool(repeats[5:])
+                print(f"  again at {count(len(repeats), 'event')}: {where}")
+        counts = count(len(violations), "violation"), count(len(warnings), "warning")
+        print(f"{' and '.join(counts)} in {count(len(transcript.events), 'event')}")
     return 1 if violations else 0
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def _grouped(findings: list[Violation]) -> list[list[Violation]]:
+    """Those that say the same, in whichever process."""
+    groups: dict[tuple[str, str, str], list[Violation]] = {}
+    for finding in findings:
+        groups.setdefault((finding.rule, finding.side, finding.message), []).append(finding)
+    return list(groups.values())

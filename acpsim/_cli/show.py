@@ -1,31 +1,123 @@
 """`acpsim show`: draw a transcript."""
 
 import argparse
+import os
+import shutil
 import sys
+from collections.abc import Iterable
 
-from acpsim._base.errors import printable
+from acpsim._base.errors import InputError, printable, suggestion
+from acpsim._files import write_atomically
+from acpsim._protocol.events import Update, session_of
+from acpsim._traffic.exchanges import Exchange
+from acpsim._transcript.drawing.mermaid import mermaid
+from acpsim._transcript.drawing.page import page, text, transcript_html
+from acpsim._transcript.drawing.rows import WHOLE, WIDTH
+from acpsim._transcript.drawing.timeline import timeline_lines
+from acpsim._transcript.drawing.turns import turn_lines
+from acpsim._transcript.reader import parse_transcript
 from acpsim._transcript.transcript import Transcript
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_file_argument(parser)
-    parser.add_argument("--mermaid", action="store_true", help="print a Mermaid sequence diagram")
+    view = parser.add_mutually_exclusive_group()
+    view.add_argument("--turns", action="store_true", help="show each turn as its user saw it")
+    view.add_argument("--mermaid", action="store_true", help="print a Mermaid sequence diagram")
+    view.add_argument("--html", metavar="FILE", help="write a page that needs no network")
+    parser.add_argument("--full", action="store_true", help="shorten and fold nothing")
+    parser.add_argument(
+        "--session", metavar="ID", action="append", help="only this session; its start will do"
+    )
+    parser.add_argument(
+        "--method", metavar="NAME", action="append", help="only this method or kind of update"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.mermaid and args.full:
+        raise InputError("--full does not go with --mermaid, whose size is limited")
+    if args.html and os.path.realpath(args.html) == os.path.realpath(args.file):
+        raise InputError(f"--html would replace {args.file}; choose another path")
     transcript = load_with_notes(args.file)
-    print(transcript.mermaid().rstrip() if args.mermaid else str(transcript))
+    events, only = transcript.events, _select(transcript, args.session, args.method)
+    if args.mermaid:
+        print(mermaid(events, only).rstrip())
+        return 0
+    findings = transcript._judge()
+    if args.html:
+        title = "stdin" if args.file == "-" else os.path.basename(args.file)
+        notes = "".join(f"<li>{text(note)}</li>" for note in transcript.notes)
+        rows = transcript_html(events, findings, only=only, full=args.full)
+        body = f'<h1>{text(title)}</h1><ul class="notes">{notes}</ul>{rows}'
+        write_atomically(args.html, page(title, body).encode())
+        return 0
+    columns = 0
+    if not args.full and (sys.stdout.isatty() or "COLUMNS" in os.environ):
+        columns = max(shutil.get_terminal_size().columns, 40)
+    width = WHOLE if args.full else columns or WIDTH
+    if args.turns:
+        _print(turn_lines(events, transcript._traffic, findings, only, width), columns)
+    else:
+        _print(timeline_lines(events, findings, only, width) if events else ["(no events)"], columns)
     return 0
 
 
 def add_file_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", help="a transcript, or a log with one JSON-RPC message a line"
-    )
+    parser.add_argument("file", metavar="FILE", help="a transcript or a log; - reads stdin")
 
 
 def load_with_notes(path: str) -> Transcript:
-    transcript = Transcript.load(path)
+    if path == "-":
+        if sys.stdin is None:
+            raise InputError("stdin is closed")
+        transcript = Transcript._of(parse_transcript(sys.stdin.buffer.read(), path := "stdin"))
+    else:
+        transcript = Transcript.load(path)
     for note in transcript.notes:
         print(f"{printable(path)}: {note}", file=sys.stderr)
     return transcript
+
+
+def _print(lines: Iterable[str], columns: int) -> None:
+    """Cut each row to the terminal, where a character may take two cells. Findings stay whole."""
+    from rich.cells import cell_len, set_cell_size
+
+    for line in lines:
+        if columns and not line.lstrip().startswith("^") and cell_len(line) > columns:
+            line = set_cell_size(line, columns - 1) + "…"
+        print(line)
+
+
+def _select(
+    transcript: Transcript, sessions: list[str] | None, methods: list[str] | None
+) -> set[int] | None:
+    """The indexes of the events that pass both filters."""
+    if not sessions and not methods:
+        return None
+    traffic = transcript._traffic
+    chosen = traffic.exchanges
+    if sessions:
+        known = dict.fromkeys(filter(None, map(_session, traffic.exchanges)))
+        wanted = set()
+        for start in sessions:
+            if not (ids := [start] if start in known else [s for s in known if s.startswith(start)]):
+                raise InputError(f"there is no session {start!r}{suggestion(start, known)}")
+            wanted.update(ids)
+        chosen = [exchange for exchange in chosen if _session(exchange) in wanted]
+    if methods:
+        known = dict.fromkeys(name for one in traffic.exchanges for name in _names(one))
+        for name in methods:
+            if name not in known:
+                raise InputError(f"there is no {name!r} in it{suggestion(name, known)}")
+        chosen = [one for one in chosen if not set(methods).isdisjoint(_names(one))]
+    return {one.index for one in chosen} | {one.answer.index for one in chosen if one.answer}
+
+
+def _session(exchange: Exchange) -> str | None:
+    return session_of(exchange.answer and exchange.answer.result) or session_of(exchange.params)
+
+
+def _names(exchange: Exchange) -> list[str]:
+    meaning = exchange.meaning
+    return [exchange.method, meaning.kind] if isinstance(meaning, Update) else [exchange.method]

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from acpsim._judge.rules import Violation
     from acpsim._traffic.traffic import Traffic
+    from acpsim._transcript.contents import Contents
 
 
 class Transcript:
@@ -23,14 +24,14 @@ class Transcript:
 
     It stores bytes, and decodes and judges them only when asked. The `observer` is who wrote it
     down, which decides the orderings that the judge can be sure of. `str()` draws it as a timeline.
-    `notes` tells what `load` could not read.
+    `notes` tells how `load` read it, and what it could not.
     """
 
     def __init__(self, observer: Observer, events: Iterable[Event] = ()) -> None:
         self.observer = observer
         self.events = list(events)
         self.notes: list[str] = []
-        self._unseen: set[str] = set()  # "start" and "end", if they may be missing from it
+        self._unseen: set[str] = set()  # what may be missing: "start", "end", or a side
         self._clock: Callable[[], float] | None = None
         self._origin = 0.0
         self._read: Traffic | None = None
@@ -57,13 +58,16 @@ class Transcript:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Transcript:
-        """Read a transcript, or a plain log with one JSON-RPC message a line.
+        """Read a transcript, or a log of ACP as an editor or a tool wrote it.
 
-        A line that was cut off is skipped and named in `notes`. Any other file raises InputError.
+        `notes` tells how a log was read, and what was skipped. Any other file raises InputError.
         """
         from acpsim._transcript.reader import read_transcript
 
-        found = read_transcript(path)
+        return cls._of(read_transcript(path))
+
+    @classmethod
+    def _of(cls, found: Contents) -> Transcript:
         transcript = cls(found.observer, found.events)
         transcript.notes, transcript._unseen = found.notes, found.unseen
         return transcript

@@ -25,7 +25,7 @@ def read_log(lines: Sequence[bytes], name: str) -> Contents:
     contents = Contents("proxy", {"end"})
     records = _find(lines, name)
     _check_protocol(records, name)
-    shape = Counter(record.shape for record in records).most_common(1)[0][0]
+    shape = Counter(r.shape for r in records if r.kind != "damaged").most_common(1)[0][0]
     skipped = _skipped_lines(records, lines)
     if repeats := repeating_marks(records):
         kept = [record for record in records if record.mark not in repeats]
@@ -144,6 +144,7 @@ def _add_events(
             damaged.append(record.line + 1)
             if record is not records[-1]:
                 contents.unseen |= {side} if side else {"agent", "client"}
+                contents.events.append(Event(at, process, side or "agent", "cut", record.data))
             continue
         event = Event(at, process, side or "agent", "line", record.data)
         message = event.message or salvage(record.data)
@@ -158,8 +159,8 @@ def _add_events(
             event.side = sender({"method": method}) or "agent"
         contents.events.append(event)
     if damaged:
-        more = f", like {len(damaged) - 1} more" if damaged[1:] else ""
-        contents.notes.append(f"line {damaged[0]} is cut off or damaged, and was skipped{more}")
+        more = f", as are {len(damaged) - 1:,} more" if damaged[1:] else ""
+        contents.notes.append(f"the message on line {damaged[0]} is cut off or damaged{more}")
     if speakers.guesses:
         guessed = count(speakers.guesses, "call")
         contents.notes.append(f"guessed the sender of {guessed} that ACP does not define")

@@ -79,8 +79,9 @@ def _in_piece(piece: Piece, index: int, label: list[bytes]) -> Iterator[Record]:
     context = _Context(index, piece.lines, BARE)
     if piece.value is None:
         if damage := _DAMAGED.search(piece.before):
-            start = piece.before.rfind(b"{", 0, damage.start())
-            yield _with_text(context, piece.before[: max(start, 0)]).record("damaged", b"")
+            start = max(piece.before.rfind(b"{", 0, damage.start()), 0)
+            before = piece.before[:start] or b" ".join(label)
+            yield _with_text(context, before[-300:]).record("damaged", piece.before[start:])
     elif piece.before or piece.after:
         context.shape = "messages within lines of text"
         context = _with_text(context, b"%b %b" % (piece.before[-300:], piece.after[:100]))
