@@ -59,7 +59,9 @@ def run(args: argparse.Namespace) -> int:
     if args.turns:
         _print(turn_lines(events, transcript._traffic, findings, only, width), columns)
     else:
-        _print(timeline_lines(events, findings, only, width) if events else ["(no events)"], columns)
+        _print(
+            timeline_lines(events, findings, only, width) if events else ["(no events)"], columns
+        )
     return 0
 
 
@@ -101,7 +103,9 @@ def _select(
         known = dict.fromkeys(filter(None, map(_session, traffic.exchanges)))
         wanted = set()
         for start in sessions:
-            if not (ids := [start] if start in known else [s for s in known if s.startswith(start)]):
+            if not (
+                ids := [start] if start in known else [s for s in known if s.startswith(start)]
+            ):
                 raise InputError(f"there is no session {start!r}{suggestion(start, known)}")
             wanted.update(ids)
         chosen = [exchange for exchange in chosen if _session(exchange) in wanted]

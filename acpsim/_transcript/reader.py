@@ -1,4 +1,4 @@
-"""Reads a transcript's file, or a plain log."""
+"""Reads a transcript's file, or a log."""
 
 import os
 import re
@@ -8,15 +8,13 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-import msgspec
-
 from acpsim._base.errors import InputError
-from acpsim._files import decode_text
+from acpsim._files import decode_text, read_bytes
 from acpsim._rpc.codec import encode, read_record
 from acpsim._rpc.framing import Overlong
 from acpsim._rpc.messages import Json
-from acpsim._traffic.events import Event, Observer
-from acpsim._transcript.plain_log import begins_midway, direct
+from acpsim._traffic.events import Event
+from acpsim._transcript.contents import Contents
 from acpsim._transcript.writer import STAMP, read_header
 
 _FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
@@ -34,24 +32,23 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
-class Contents(msgspec.Struct):
-    observer: Observer
-    unseen: set[str]
-    events: list[Event] = msgspec.field(default_factory=list)
-    notes: list[str] = msgspec.field(default_factory=list)
-
-
 def read_transcript(path: str | os.PathLike[str]) -> Contents:
-    name = os.fspath(path)
-    lines = _read_lines(name)
-    if not lines:
+    return parse_transcript(read_bytes(path), os.fspath(path))
+
+
+def parse_transcript(data: bytes, name: str) -> Contents:
+    lines = _split(data, name)
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line)
+    if (first := next(filled, None)) is None:
         raise InputError(f"{name} is empty; it should hold a transcript or JSON-RPC messages")
-    header = read_header(lines[0][1], name)
+    header = read_header(first[1], name)
     if header is None:
-        return _read_plain_log(lines, name)
+        from acpsim._transcript.logs.reader import read_log
+
+        return read_log(lines, name)
     contents = Contents(header["observer"], set(header.get("unseen", ())))
     last_lines: dict[int, int] = {}  # of the processes that were killed while they wrote
-    for number, line in lines[1:]:
+    for number, line in filled:
         record = read_record(line)
         if record is None and line.startswith(b"{"):
             contents.notes.append(f"line {number} is cut off or damaged, and was skipped")
@@ -67,23 +64,16 @@ def read_transcript(path: str | os.PathLike[str]) -> Contents:
             raise InputError(f"{name}, line {number}: {error}") from None
         if damaged := last_lines.get(record["process"]):
             # No kill explains that, and the judge would blame someone for the missing event.
-            raise InputError(f"{name}, line {damaged}: this event is no valid JSON; mend it")
+            raise InputError(f"{name}, line {damaged}: this event is no valid JSON; fix it")
     return contents
 
 
-def _read_lines(name: str) -> list[tuple[int, bytes]]:
-    """The lines that are not blank, in UTF-8, with their numbers."""
-    try:
-        with open(name, "rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}") from None
+def _split(data: bytes, name: str) -> list[bytes]:
     # UTF-8 is left as bytes: a kill can cut a character in two, and a log can hold any noise.
     if b"\0" in data[:4]:
         data = decode_text(data, name).encode()
     lines = data.split(b"\n" if b"\n" in data else b"\r")
-    stripped = (line.removeprefix(BOM_UTF8).strip() for line in lines)
-    return [(number, line) for number, line in enumerate(stripped, 1) if line]
+    return [line.removeprefix(BOM_UTF8).strip() for line in lines]
 
 
 def _event_after_cut(line: bytes) -> tuple[bytes, Any]:
@@ -96,7 +86,7 @@ def _event_after_cut(line: bytes) -> tuple[bytes, Any]:
 
 def _event(record: Any, line: bytes) -> Event:
     if type(record) is not dict:
-        raise ValueError("an event is a JSON object on one line; mend or remove this line")
+        raise ValueError("an event is a JSON object on one line; fix or remove this line")
     if "format" in record:
         raise ValueError("a second transcript begins here; keep each in a file of its own")
     kinds = [kind for kind in _KINDS if kind in record]
@@ -123,22 +113,3 @@ def _body(record: Json, line: bytes) -> tuple[Any, Any]:
         return kind, Overlong(data) if record.get("overlong") else data
     kind = next(kind for kind in _KINDS if kind in record)
     return kind, None if kind == "eof" else record[kind]
-
-
-def _read_plain_log(lines: list[tuple[int, bytes]], name: str) -> Contents:
-    contents = Contents("proxy", {"end"})
-    number, last = lines[-1]
-    if last.startswith(b"{") and read_record(last) is None:
-        contents.notes.append(f"line {number} is cut off or damaged, and was skipped")
-        lines = lines[:-1]
-    contents.events = direct(line for _, line in lines)
-    first = next(filter(None, (event.message for event in contents.events)), None)
-    if first is None:
-        raise InputError(
-            f"{name} has neither a transcript's header on its first line nor any JSON-RPC message; "
-            "both hold one JSON object a line"
-        )
-    if begins_midway(first):
-        contents.notes.append("the log begins in mid-connection, so some rules cannot be checked")
-        contents.unseen.add("start")
-    return contents

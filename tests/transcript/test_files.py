@@ -185,12 +185,12 @@ def test_the_log_that_acpx_prints_is_clean(path, tmp_path, monkeypatch):
     assert loaded.messages("client")[-1]["result"]["outcome"]["outcome"] == "selected"
 
 
-def test_the_ladder_folds_runs_of_chunks_and_escapes_controls():
+def test_the_timeline_folds_runs_of_chunks_and_escapes_controls():
     transcript = written(prompt(), [chunk(c) for c in "abcd"], agent.line(b"\x1b[2J"), ends())
     assert str(transcript).splitlines() == [
         '0  client -> agent  session/prompt (2) prompt="go" sessionId="s"',
         '1  client <- agent  agent_message_chunk ×4 "abcd"',
-        "5  client <- agent  no message: \\x1b[2J",
+        "5  client <- agent  not JSON-RPC: \\x1b[2J",
         '6  client <- agent  session/prompt (2) result stopReason="end_turn"',
     ]
 

@@ -19,7 +19,9 @@ def read_lisp(text: str, name: str) -> Any:
         return _Converter(len(text) + _MOST_COPIED).convert(sexpdata.parse(text, true=None))
     except (AttributeError, IndexError, sexpdata.ExpectClosingBracket, sexpdata.ExpectNothing):
         problem = "its brackets or quotes do not close"
-    except (ValueError, RecursionError, sexpdata.ExpectSExp) as error:
+    except RecursionError:
+        problem = "it is nested too deeply"
+    except (ValueError, sexpdata.ExpectSExp) as error:
         problem = shorten(str(error))
     raise InputError(f"{name} looks like agent-shell's traffic, but {problem}")
 

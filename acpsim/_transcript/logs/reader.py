@@ -73,8 +73,15 @@ def _find(lines: Sequence[bytes], name: str) -> list[Record]:
     whole = [record for record in records if record.kind == "whole"]
     if not whole:
         return records
-    # Beside whole messages, a row that has a "method" only tells of one.
-    records = [record for record in records if record.kind != "loose"]
+    # Beside whole messages, a row that has a "method" only tells of one, unless it is logged
+    # just as they are, or is all that there is of the other direction.
+    marks = {record.mark for record in whole}
+    records = [
+        record
+        for record in records
+        if record.kind != "loose"
+        and (record.kind != "rebuilt" or record.mark in marks or len(marks) == 1)
+    ]
     if 2 * sum(record.shape == BARE for record in whole) > len(whole):
         for record in records:
             _keep_as_written(record, lines[record.line])

@@ -105,7 +105,7 @@ def _in_value(value: Any, outer: _Context, source: bytes | None = None) -> Itera
 
 def _in_object(value: Json, outer: _Context, source: bytes | None) -> Iterator[Record]:
     keys = value.keys()
-    if keys <= _ENVELOPE and "jsonrpc" in value:
+    if keys <= _ENVELOPE and "jsonrpc" in value and len(value) > 1:
         yield outer.record("whole", source or encode(value))
         return
     context = _with_fields(outer, [(k, v) for k, v in value.items() if k not in _ENVELOPE])
@@ -119,10 +119,16 @@ def _in_object(value: Json, outer: _Context, source: bytes | None) -> Iterator[R
         return
     if "jsonrpc" in value and keys & {"method", "result", "error"}:
         yield context.record("whole", source or encode(value))
-    elif inner := _in_fields(value, context):
+        return
+    # What a message holds is its content, even if that looks like a message.
+    message = _rebuild(value)
+    around = {k: v for k, v in value.items() if k not in _ENVELOPE} if message else value
+    if inner := _in_fields(around, context):
         yield from inner
-    elif message := _rebuild(value):
-        yield context.record("rebuilt" if keys <= _ENVELOPE else "loose", encode(message))
+    elif message and keys <= _ENVELOPE:
+        yield context.record("rebuilt", encode(message))
+    elif message and message.keys() & {"params", "result", "error"}:
+        yield context.record("loose", encode(message))
 
 
 def _in_fields(value: Json, context: _Context) -> list[Record]:
@@ -164,8 +170,6 @@ def _rebuild(value: Json) -> Json | None:
         message.pop("method", None)  # which the logger looked up
         message.pop("params", None)
         message.pop("error" if message.get("error") is None else "result", None)
-    elif "params" not in message and len(message) <= len(value):
-        return None
     elif message.get("id") is None:
         message.pop("id", None)
     return None if find_problem(message) else message
