@@ -1,4 +1,4 @@
-"""Saving, loading, appending and drawing, and the two commands."""
+"""Saving, loading and appending, and `acpsim lint`."""
 
 import json
 import subprocess
@@ -185,27 +185,22 @@ def test_the_log_that_acpx_prints_is_clean(path, tmp_path, monkeypatch):
     assert loaded.messages("client")[-1]["result"]["outcome"]["outcome"] == "selected"
 
 
-def test_the_timeline_folds_runs_of_chunks_and_escapes_controls():
-    transcript = written(prompt(), [chunk(c) for c in "abcd"], agent.line(b"\x1b[2J"), ends())
-    assert str(transcript).splitlines() == [
-        '0  client -> agent  session/prompt (2) prompt="go" sessionId="s"',
-        '1  client <- agent  agent_message_chunk ×4 "abcd"',
-        "5  client <- agent  not JSON-RPC: \\x1b[2J",
-        '6  client <- agent  session/prompt (2) result stopReason="end_turn"',
-    ]
-
-
-def test_text_stays_text_in_mermaid(path, capsys):
-    written(chunk("a;<b>%%#\n")).save(path)
-    assert main(["show", str(path), "--mermaid"]) == 0
-    assert capsys.readouterr().out.splitlines()[-1] == (
-        '    A1->>C: agent_message_chunk "a#59;#60;b#62;#37;#37;#35;#92;n"'
-    )
-
-
 def test_lint_fails_on_a_violation_and_prints_json(capsys):
     assert main(["lint", str(SAMPLE), "--json"]) == 1
     report = json.loads(capsys.readouterr().out)
     (found,) = report.pop("violations")
     assert report == {"version": 1, "warnings": [], "notes": []}
     assert (found["rule"], found["side"], found["event"]) == ("not-json-rpc", "agent", 7)
+
+
+def test_lint_groups_what_repeats_in_any_process(path, capsys):
+    transcript = written([agent.line(b"ready")] * 3)
+    transcript.events[2].process = 2
+    transcript.save(path)
+    assert main(["lint", str(path)]) == 1
+    first, again, total = capsys.readouterr().out.splitlines()
+    assert first.startswith("error: event 0, agent: the line `ready`")
+    assert (again, total) == (
+        "  again at 2 events: 1, 2",
+        "3 violations and 0 warnings in 3 events",
+    )

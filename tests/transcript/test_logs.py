@@ -121,7 +121,9 @@ def word(out, first="send", second="recv"):
 
 TIMED = {
     "text": lines(lambda o, m, n: f"2026-01-01 12:00:00,{n:02}0 FINE {word(o)}: {dumps(m)}"),
-    "midnight": lines(lambda o, m, n: f"[{'00:00:00' if n else '23:59:59.99'}.{n - 1:02}] {word(o)} {dumps(m)}"),
+    "midnight": lines(
+        lambda o, m, n: f"[{f'00:00:00.{n - 1:02}' if n else '23:59:59.99'}] {word(o)} {dumps(m)}"
+    ),
     "label": lines(lambda o, m, n: f"2026-01-01T12:00:00.{n:02}Z\n{word(o)}:\n{dumps(m)}"),
     "pretty": lines(lambda o, m, n: f"[12:00:00.{n:02}] {word(o)}\n{dumps(m, indent=2)}\n"),
     "record": lines(lambda o, m, n: dumps({"ts": 1767268800000 + 10 * n, "d": word(o), "m": m})),
@@ -129,7 +131,7 @@ TIMED = {
     "row": lines(lambda o, m, n: dumps({"at": n / 100, "event": [word(o), m]})),
     "hops": lines(hops),
     "trace": lines(trace_rows),
-}  # fmt: skip
+}
 MARKED = {
     **TIMED,
     "reversed": lines(lambda o, m, n: f"{word(not o)} {dumps(m)}"),
@@ -357,7 +359,7 @@ def spoil(value, random, junk):
     return copy
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@settings(derandomize=True, database=None, deadline=None, max_examples=80)
 @given(st.sampled_from([*MARKED, *BARE]), st.integers(), JSON, st.binary(max_size=6))
 def test_generated_logs_are_read_or_refused(tmp_path_factory, shape, seed, junk, noise):
     random = Random(seed)

@@ -54,7 +54,7 @@ def transcript_html(
     several = any(event.process != events[0].process for event in events)
     drawn = (
         _row(row, anchor, timed, several, WHOLE if full else _BODY)
-        for row in rows(events, findings, only, _WIDTH)
+        for row in rows(events, findings, only, WHOLE if full else _WIDTH)
     )
     blocks = []
     while block := list(islice(drawn, _BLOCK)):
@@ -89,8 +89,9 @@ def _finding(one: Violation) -> str:
 
 def _row(row: Row, anchor: str, timed: bool, several: bool, limit: int) -> str:
     event = row.events[0]
-    arrow = "" if row.style == "note" else " →" if event.side == "client" else " ←"
-    who = f"{event.side}{f' {event.process}' * several}{arrow}"
+    who = event.side + f" {event.process}" * several
+    if row.style != "note":
+        who = f"{who} →" if event.side == "client" else f"← {who}"
     time = f"<time>{event.at:.3f}</time>" if timed else ""
     found = "".join(f'<p class="{one.severity}">{_finding(one)}</p>' for one in row.findings)
     return (

@@ -14,7 +14,7 @@ from acpsim._rpc.codec import MAX_DEPTH, encode, read_record
 
 _TRIES = 8  # places in a line where JSON may begin; more would take quadratic time
 _ONLY_JSON = re.compile(rb"(?:[\s\d{}\[\],:.eE+-]|true|false|null)*+")
-_OPENER = re.compile(rb'\[?\s*+\{\s*+(?:"|$)|\[$')
+_OPENER = re.compile(rb'(?:\[\s*+)?\{\s*+(?:"|$)|\[$')
 _IN_TEXT = re.compile(r"""\{\s*+["']|"\{\s*+\\"|(?<=b)'\{\s*+\"""")
 _decode_start = json.JSONDecoder().raw_decode
 
