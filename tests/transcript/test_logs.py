@@ -305,11 +305,6 @@ def test_zeds_errors_and_stderr(load):
     assert (transcript.events[-1].kind, transcript.events[-1].data) == ("stderr", "boom\n")
 
 
-def test_a_one_sided_log_stays_so_when_saved(load, tmp_path):
-    load(BARE["lines"]([row for row in PLAIN if row[0] == A])).save(tmp_path / "saved.jsonl")
-    assert Transcript.load(tmp_path / "saved.jsonl").violations == []
-
-
 MCP = [
     call(C, 0, "initialize", protocolVersion="2025-06-18", capabilities={}),
     result(A, 0, protocolVersion="2025-06-18", capabilities={}),

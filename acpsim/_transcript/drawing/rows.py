@@ -120,7 +120,7 @@ class _Writer:
                 if kind.endswith("_chunk") and (text := text_of(fields.get("content"))) is not None:
                     run = kind, session, call.side, field(str, fields, "messageId")
                     return Row("call", shorten(kind), self.json(text), run, text)
-                return Row("call", shorten(kind), self._fields(fields, "sessionUpdate"))
+                return Row("call", shorten(kind), self._fields(_without_kind(call.meaning)))
             case AskPermission(tool=change, options=options) if change.id:
                 offered = [field(str, option, "optionId") for option in options]
                 return Row("call", head, self._tool(call, change, {"options": offered}))
@@ -131,9 +131,9 @@ class _Writer:
     def _tool(self, call: Exchange, change: ToolChange, first: Json) -> str:
         """The call as it stands now, and then what this message adds."""
         summary = summary_of(self._tools[call.process, change.session].change_call(change))
-        rest = first | change.fields
+        rest = first | _without_kind(change)
         rest["toolCallId"] = rest.pop("toolCallId", None)
-        return f"{summary} {self._fields(rest, 'sessionUpdate', 'status', 'kind', 'title')}"
+        return f"{summary} {self._fields(rest, 'status', 'kind', 'title')}"
 
     def _other(self, event: Event) -> Row:
         data = event.data
@@ -158,6 +158,10 @@ class _Writer:
             return self.json(value)
         keys = sorted((key for key in value if key not in without), key=lambda k: _LAST.get(k, 0))
         return " ".join(f"{key}={self.json(value[key])}" for key in keys[: self._width])
+
+
+def _without_kind(update: Update) -> Json:
+    return {key: value for key, value in update.fields.items() if value != update.kind}
 
 
 def _in_order(value: Any) -> Any:

@@ -29,7 +29,9 @@ def turn_lines(
     for finding in findings:
         at = traffic.at[finding.event]
         if only is None or finding.event in only:
-            found[at and at.turn].append(f"  {finding_line(finding)} at event {finding.event}")
+            found[at.turn if at else None].append(
+                f"  {finding_line(finding)} at event {finding.event}"
+            )
     for number, turn in enumerate(traffic.turns, 1):
         if only is not None and not any(one.index in only for one in exchanges[turn]):
             continue
