@@ -16,21 +16,22 @@ if TYPE_CHECKING:
 
     from acpsim._judge.rules import Violation
     from acpsim._traffic.traffic import Traffic
+    from acpsim._transcript.contents import Contents
 
 
 class Transcript:
     """Everything that passed between a client and its agent's processes, in order.
 
     It stores bytes, and decodes and judges them only when asked. The `observer` is who wrote it
-    down, which decides the orderings that the judge can be sure of. `str()` draws it as a ladder.
-    `notes` tells what `load` could not read.
+    down, which decides the orderings that the judge can be sure of. `str()` draws it as a timeline.
+    `notes` tells how `load` read it, and what it could not.
     """
 
     def __init__(self, observer: Observer, events: Iterable[Event] = ()) -> None:
         self.observer = observer
         self.events = list(events)
         self.notes: list[str] = []
-        self._unseen: set[str] = set()  # "start" and "end", if they may be missing from it
+        self._unseen: set[str] = set()  # what may be missing: "start", "end", or a side
         self._clock: Callable[[], float] | None = None
         self._origin = 0.0
         self._read: Traffic | None = None
@@ -57,13 +58,16 @@ class Transcript:
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Transcript:
-        """Read a transcript, or a plain log with one JSON-RPC message a line.
+        """Read a transcript, or a log of ACP as an editor or a tool wrote it.
 
-        A line that was cut off is skipped and named in `notes`. Any other file raises InputError.
+        `notes` tells how a log was read, and what was skipped. Any other file raises InputError.
         """
         from acpsim._transcript.reader import read_transcript
 
-        found = read_transcript(path)
+        return cls._of(read_transcript(path))
+
+    @classmethod
+    def _of(cls, found: Contents) -> Transcript:
         transcript = cls(found.observer, found.events)
         transcript.notes, transcript._unseen = found.notes, found.unseen
         return transcript
@@ -98,14 +102,14 @@ class Transcript:
 
     def mermaid(self) -> str:
         """The source of a Mermaid sequence diagram, shortened and folded as `str()` is."""
-        from acpsim._transcript.drawing import mermaid
+        from acpsim._transcript.drawing.mermaid import mermaid
 
         return mermaid(self.events[:])
 
     def __str__(self) -> str:
-        from acpsim._transcript.drawing import ladder
+        from acpsim._transcript.drawing.timeline import timeline
 
-        return ladder(self.events[:])
+        return timeline(self.events[:])
 
     def __repr__(self) -> str:
         return f"<Transcript observer={self.observer!r} events={len(self.events)}>"
