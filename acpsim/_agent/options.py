@@ -48,6 +48,7 @@ class AgentOptions(TypedDict, total=False):
     system_prompt: bool | Literal["override"]
     strict: bool
     replay_pauses: bool
+    replay_loose: bool
     chaos: int | None
 
 
@@ -78,6 +79,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     system_prompt: bool | Literal["override"] = False
     strict: bool = False
     replay_pauses: bool = False
+    replay_loose: bool = False
     chaos: int | None = None
 
 

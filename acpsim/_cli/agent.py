@@ -17,10 +17,11 @@ _SWITCHES = {
     "--logout": "offer logout",
     "--strict": "exit on a prompt that no rule matches",
     "--replay-pauses": "replay with the recording's pauses",
+    "--replay-loose": "replay to any client: match only the methods",
 }
 _VALUES: dict[str, tuple[type, str, str]] = {
     "--chaos": (int, "SEED", "draw legal faults, write boundaries and delays from a seed"),
-    "--replay": (str, "FILE", "play the agent's side of a transcript"),
+    "--replay": (str, "FILE", "play the agent's side of a transcript or a log"),
     "--load-error": (str, "MESSAGE", "refuse to load a session"),
     "--reject-config": (str, "MESSAGE", "refuse to set a config option"),
     "--protocol-version": (int, "N", "what initialize answers"),

@@ -55,6 +55,19 @@ def await_permissions(scope: Scope) -> Work[None]:
     yield from scope.request.permissions
 
 
+def regardless(scope: Scope, steps: tuple[Step, ...]) -> Work[None]:
+    """A fault's trigger. The turn goes on even if the client answers it with `cancelled`."""
+    try:
+        yield from play(scope, steps)
+    except Answered as early:
+        if early.answer is not CANCELLED:
+            raise
+
+
+def by_version(scope: Scope, steps: dict[int, tuple[Step, ...]]) -> Work[Any]:
+    return play(scope, steps[scope.request.version.dialect.version])
+
+
 def say(
     scope: Scope, text: str, chunk_size: int | None, delay: float, role: Role = "agent"
 ) -> Work[None]:
@@ -218,7 +231,8 @@ def _report_failure(scope: Scope, step: Step, error: RpcError) -> Work[None]:
 
 _CALLS = ("ask", "read_file", "write_file", "run", "elicit", "request")
 _OWN: tuple[Callable[..., Work[Any]], ...] = (
-    *(say, think, tool, sleep, wait, hang, parallel, repeat, await_permissions),
+    *(say, think, tool, sleep, wait, hang, parallel, repeat),
+    *(await_permissions, regardless, by_version),
     *(stop, fail, crash, stderr, raw, close_stdout, pause_stdin),
 )
 _STEPS = {step.__name__: step for step in _OWN}
