@@ -38,6 +38,10 @@ class Child:
         self.stdin, self.stdout, self.stderr = Pipe(), Pipe(), Pipe()
         self.returncode: int | None = None
         self.error: BaseException | None = None
+        # On real descriptors, a program that has ended lives on until its output is written.
+        self.has_descriptors = self.draining = False
+        self._code = 0
+        self._on_gone: Callable[[int], object] | None = None
         self._running = False
         self._deadline: float | None = None
         self._cancel_timer: Cancel | None = None
@@ -69,9 +73,7 @@ class Child:
 
     def signal(self, signal: int) -> None:
         with self.lock:
-            survives = self._program is None or (
-                signal != SIGKILL and self._program.survives(signal)
-            )
+            survives = signal != SIGKILL and self._program and self._program.survives(signal)
         if survives:
             self.wake()
         else:
@@ -82,8 +84,12 @@ class Child:
         with self.lock:
             program, self._program = self._program, None
             if program is None:
+                if self.draining and not self._running:
+                    self.returncode = self._code = code
+                    self.finish()
                 return
-            self.error = error
+            self.error, self._code = error, code
+            self.draining = self.has_descriptors and self._running
             program.on_exit(code)
             self.returncode = code
             self.stdin.reader_closed = True
@@ -91,6 +97,22 @@ class Child:
             if self._cancel_timer:
                 self._set_timer(None)
         self.changes.announce()
+
+    def when_gone(self, callback: Callable[[int], object]) -> None:
+        """For `on_exit`: pass on the code that the client gets, which a signal may yet change."""
+        if self.draining:
+            self._on_gone = callback
+        else:
+            callback(self._code)
+
+    def finish(self) -> int:
+        """End a child that is draining, and give the final exit code."""
+        with self.lock:
+            on_gone, self._on_gone, self.draining = self._on_gone, None, False
+            if on_gone:
+                on_gone(self._code)
+        self.changes.announce()
+        return self._code
 
     def _set_timer(self, deadline: float | None) -> None:
         if self._cancel_timer:

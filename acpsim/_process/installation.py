@@ -1,0 +1,122 @@
+"""An executable whose processes are simulated in this one."""
+
+import atexit
+import os
+import shlex
+import shutil
+import socket
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import MappingProxyType
+
+from acpsim._base.errors import InputError
+from acpsim._process.background import Background
+from acpsim._process.child import SIGKILL, Child
+from acpsim._process.pumps import in_thread
+from acpsim._process.real import PYTHON, Stub, stub_program
+from acpsim._process.spawn import Spawn, StrPath
+
+PROBES: Mapping[str, str] = MappingProxyType({"--version": "1.0"})
+
+_MARK = "# Written by acpsim.install_agent"
+_LONGEST_TEMPORARY_FOLDER = 70  # a socket's path has room for about 100 bytes
+
+
+class Installation:
+    """Writes `folder/name`. Each start of that calls `spawn`, on a thread of our own."""
+
+    def __init__(
+        self, folder: StrPath, name: str, spawn: Spawn, probes: Mapping[str, str] | None = None
+    ) -> None:
+        if os.name != "posix":
+            raise InputError("installing an agent needs a POSIX system; use host.intercept")
+        check_probes(probes := PROBES if probes is None else probes)
+        self._background = Background(spawn)
+        self._children: set[Child] = set()
+        self._closed = False
+        self._lock = threading.Lock()
+        is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_FOLDER
+        # Only its owner can enter this folder.
+        self._private = tempfile.mkdtemp(prefix="acpsim-", dir=None if is_short else "/tmp")
+        self._address = os.path.join(self._private, "socket")
+        atexit.register(self.close)
+        try:
+            self.path = write_program(folder, name, _python(), stub_program(self._address, probes))
+            listener = socket.socket(socket.AF_UNIX)
+            listener.bind(self._address)
+        except BaseException:
+            self.close()
+            raise
+        listener.listen(socket.SOMAXCONN)
+        in_thread(self._accept, listener)
+
+    def close(self) -> None:
+        """Kill its processes. The file stays and fails, so that no real agent takes its place."""
+        atexit.unregister(self.close)
+        with self._lock:
+            self._closed = True
+            children = list(self._children)
+        with socket.socket(socket.AF_UNIX) as knock, suppress(OSError):
+            knock.connect(self._address)  # closing a socket does not wake its `accept`
+        shutil.rmtree(self._private, ignore_errors=True)
+        for child in children:
+            child.exit(-SIGKILL)
+
+    def _accept(self, listener: socket.socket) -> None:
+        with listener:
+            listener.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+            while not self._closed:
+                in_thread(self._serve, listener.accept()[0])
+
+    def _serve(self, connection: socket.socket) -> None:
+        try:
+            stub = Stub(connection)
+        except (EOFError, OSError):
+            return
+        try:
+            child = self._background.start(stub.spec)
+        except BaseException as error:  # pytest.fail raises one
+            stub.refuse(f"cannot start {stub.spec.command}: {error}")
+            return
+        with self._lock:
+            self._children.add(child)
+        if self._closed:
+            child.exit(-SIGKILL)
+        stub.serve(child)
+        with self._lock:
+            self._children.remove(child)
+
+
+def check_probes(probes: object) -> None:
+    if not isinstance(probes, Mapping) or not all(
+        isinstance(text, str) for pair in probes.items() for text in pair
+    ):
+        raise InputError(f"probes maps arguments to output, as in {dict(PROBES)}, not {probes!r}")
+
+
+def write_program(folder: StrPath, name: str, interpreter: str, *lines: str) -> Path:
+    """Write an executable. A file that we did not write is never replaced."""
+    if not isinstance(name, str) or not name or Path(name).name != name:
+        raise InputError(f"name is a program's name with no folder, not {name!r}")
+    path = Path(folder).absolute() / name
+    if path.exists() and not (path.is_file() and _is_ours(path)):
+        raise InputError(f"{path} exists, and may be a real agent; choose another folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(os.fsencode("\n".join([f"#!{interpreter}", _MARK, *lines, ""])))
+    path.chmod(0o755)
+    return path
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.readline(4096)
+        return file.readline(4096).startswith(_MARK.encode())
+
+
+def _python() -> str:
+    """For a `#!` line. A shell in between would change the environment."""
+    line = shlex.join([os.path.realpath(PYTHON[0]), *PYTHON[1:]])
+    return f"/usr/bin/env -S {line}" if line.startswith("'") else line

@@ -1,0 +1,104 @@
+"""The real process that stands for a simulated child in another process, the test's.
+
+It hands over its stdout and stderr, passes on its stdin and its signals, and ends as it is told.
+It runs with no site-packages, so it imports only the standard library, and little of that.
+
+On the socket it sends four descriptors with one byte, then its arguments, folder and environment,
+then a byte for each signal, and END_OF_STDIN. It is told CLOSE_STDOUT, or its exit code.
+"""
+
+import marshal
+import os
+import signal
+import socket
+import sys
+from _thread import start_new_thread
+
+END_OF_STDIN = 0
+CLOSE_STDOUT = None
+_CANNOT_RUN = 126
+
+
+def main(address: str | int, ending_signals: list[int], probes: dict[str, str]) -> None:
+    """`address` is a socket's path, or a descriptor that is connected already."""
+    if (answer := probes.get(" ".join(sys.argv[1:]))) is not None:
+        sys.stdout.buffer.write(os.fsencode(answer) + b"\n")
+        return
+    while (nowhere := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass  # the client left one of our three descriptors closed
+    test = _connect(address)
+
+    def tell(number: int, _: object = None) -> None:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            test.send(bytes([number]))
+        except OSError:
+            pass  # the test's process is gone, which the main loop is about to see
+
+    # Stdin stays ours, so that a write to it fails from the moment that we are killed.
+    reading, writing = os.pipe()
+    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, ending_signals)
+    for number in ending_signals:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, tell)
+    socket.send_fds(test, [b"."], [reading, 1, 2, writing])
+    test.sendall(marshal.dumps((sys.argv, os.getcwd(), _environment())))
+    os.close(reading)
+
+    def pass_on_stdin() -> None:
+        try:
+            with open(writing, "wb") as pipe:
+                while data := _read_stdin():
+                    pipe.write(data)
+                    pipe.flush()
+        except OSError:
+            pass
+        tell(END_OF_STDIN)
+
+    start_new_thread(pass_on_stdin, ())  # with the signals blocked, so that they all come here
+    signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+    try:
+        # We keep our own stdout and stderr, so that their end comes with our exit, as for real.
+        orders = test.makefile("rb")
+        while (code := marshal.load(orders)) is CLOSE_STDOUT:
+            os.dup2(nowhere, 1)
+    except (OSError, EOFError):
+        code = -signal.SIGKILL  # the test's process is gone, and the agent with it
+    if code < 0:
+        if -code != signal.SIGKILL:
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    os._exit(code)
+
+
+def _connect(address: str | int) -> socket.socket:
+    if isinstance(address, int):
+        os.set_blocking(address, True)
+        return socket.socket(fileno=address)
+    test = socket.socket(socket.AF_UNIX)
+    try:
+        if os.stat(address).st_uid != os.geteuid():
+            raise PermissionError
+        test.connect(address)
+    except OSError as error:
+        why = "belongs to another user" if isinstance(error, PermissionError) else "is closed"
+        print(f"acpsim: the fake agent behind {sys.argv[0]} {why}", file=sys.stderr)
+        sys.exit(_CANNOT_RUN)
+    return test
+
+
+def _environment() -> dict[bytes, bytes]:
+    """As the client gave it: Python adds LC_CTYPE to its own."""
+    if sys.platform != "linux":
+        return dict(os.environb)
+    with open("/proc/self/environ", "rb") as file:
+        return dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
+
+
+def _read_stdin() -> bytes:
+    while True:
+        try:
+            return os.read(0, 16384)
+        except BlockingIOError:
+            import select
+
+            select.select([0], [], [])
