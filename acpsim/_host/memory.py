@@ -68,14 +68,15 @@ class MemoryHost:
             raise InputError(f"spawn= gave {process!r}; return a process, as agent.spawn does")
         return process
 
-    def intercept(self, *commands: Matcher) -> AbstractContextManager[None]:
+    def intercept(self, *commands: Matcher, required: bool = True) -> AbstractContextManager[None]:
         """In a `with` block, route these commands to `spawn` when they start as subprocesses.
 
         A text names a program; a pattern or a function is tried on the whole command line.
+        The block fails if it routes nothing, unless `required` is false.
         """
         from acpsim._intercept import intercept
 
-        return intercept(self.spawn, commands)
+        return intercept(self.spawn, commands, required)
 
     def __repr__(self) -> str:
         return f"<MemoryHost {self.info.name!r}>"

@@ -9,9 +9,11 @@ from acpsim._intercept.patches import patched
 from acpsim._process.spawn import Spawn
 
 
-def intercept(spawn: Spawn, commands: Sequence[Matcher]) -> AbstractContextManager[None]:
+def intercept(
+    spawn: Spawn, commands: Sequence[Matcher], required: bool
+) -> AbstractContextManager[None]:
     """A `with` block in which these commands go to `spawn`. Bad matchers are refused here."""
-    return _intercepting(Block(spawn, commands))
+    return _intercepting(Block(spawn, commands, required))
 
 
 @contextmanager
@@ -25,7 +27,7 @@ def _intercepting(block: Block) -> Iterator[None]:
         # A script's error or a refusal is the cause of whatever the client then ran into.
         if (cause := block.first_error()) and cause is not failure:
             raise cause  # noqa: B904 (it keeps its own cause, and the failure is its context)
-        if not block.taken and not cause and isinstance(failure, Exception):
+        if block.missed and not cause and isinstance(failure, Exception):
             failure.add_note(block.describe_miss())
         raise
     block.check()

@@ -1,15 +1,18 @@
 """One `with host.intercept(…)`, and which of the open ones takes a command."""
 
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 from acpsim._base.errors import InputError, Mismatch, printable, shorten
 from acpsim._base.match import Matcher, check_matcher, describe
 from acpsim._intercept.command import Command
+from acpsim._process.background import Background
+from acpsim._process.installation import Installation
 from acpsim._process.memory import MemoryProcess
-from acpsim._process.spawn import HostProcess, Spawn
+from acpsim._process.spawn import AgentSpawnSpec, HostProcess, Spawn
 
 _MOST_LISTED = 20
 
@@ -21,7 +24,7 @@ _spawning: ContextVar[tuple["Block", ...]] = ContextVar("spawning", default=())
 
 
 class Block:
-    def __init__(self, spawn: Spawn, matchers: Sequence[Matcher]) -> None:
+    def __init__(self, spawn: Spawn, matchers: Sequence[Matcher], required: bool) -> None:
         if not matchers:
             raise InputError("intercept needs a command, as in host.intercept('my-agent')")
         for matcher in matchers:
@@ -32,7 +35,10 @@ class Block:
                     "to match on the whole line, use re.compile(…)"
                 )
         self.matchers = matchers
-        self.taken = False
+        self.missed = required
+        self.background = Background(self.spawn)
+        self._executables: dict[str, str] = {}
+        self._cleanup = ExitStack()
         self._spawn = spawn
         self._processes: list[HostProcess] = []
         self._errors: list[BaseException] = []
@@ -44,17 +50,18 @@ class Block:
         open_blocks.append(self)
         _entered_here.set((*_entered_here.get(), self))
         try:
-            yield
+            with self._cleanup:
+                yield
         finally:
             open_blocks.remove(self)
             # No token: blocks may end in any order, and a fixture's in another context.
             _entered_here.set(tuple(b for b in _entered_here.get() if b in open_blocks))
 
-    async def spawn(self, command: Command) -> HostProcess:
-        self.taken = True
+    async def spawn(self, spec: AgentSpawnSpec) -> HostProcess:
+        self.missed = False
         token = _spawning.set((*_spawning.get(), self))
         try:
-            process = await self._spawn(command.spec())
+            process = await self._spawn(spec)
         except OSError:
             raise  # a failure to start, played for the client
         except Exception as error:
@@ -64,6 +71,15 @@ class Block:
             _spawning.reset(token)
         self._processes.append(process)
         return process
+
+    def executable(self, name: str) -> str:
+        """A real file for a program's name, as clients look at it, or hand it to a wrapper."""
+        if name not in self._executables:
+            folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="acpsim-"))
+            installation = Installation(folder, name, self.spawn)
+            self._cleanup.callback(installation.close)
+            self._executables[name] = str(installation.path)
+        return self._executables[name]
 
     def keep(self, error: BaseException) -> bool:
         """Have the block end with this error, which a client could swallow. False if too late."""
@@ -89,7 +105,7 @@ class Block:
     def check(self) -> None:
         if error := self.first_error():
             raise error
-        if not self.taken:
+        if self.missed:
             raise Mismatch(self.describe_miss())
 
     def describe_miss(self) -> str:
@@ -102,13 +118,18 @@ class Block:
         return "\n  ".join([f"{wanted}; these were started:", *lines])
 
 
+def in_order() -> list[Block]:
+    """The open blocks, by which has the first claim to a command."""
+    blocks = [block for block in reversed(open_blocks.copy()) if block not in _spawning.get()]
+    return sorted(blocks, key=lambda block: block not in _entered_here.get())
+
+
 def route(started: Command) -> tuple[Block, Command] | None:
     """The block that takes this, and the command in it to spawn. None if it is to run for real.
 
     Raises if a wanted program is in there, but only as a part of something larger.
     """
-    blocks = [block for block in reversed(open_blocks.copy()) if block not in _spawning.get()]
-    blocks.sort(key=lambda block: block not in _entered_here.get())
+    blocks = in_order()
     commands = sorted(started.unfolded(), key=lambda found: not found[1]) if started.argv else []
     for block in blocks:
         block.passed(started)

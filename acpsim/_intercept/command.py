@@ -1,8 +1,11 @@
 """A command as a client starts it, and the commands that it starts in turn."""
 
+import errno
 import os
 import re
 import shlex
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,9 +18,11 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
 # These start some later word as a program. Which one depends on options that we do not know.
 _LAUNCHERS = {
     *("env", "exec", "nohup", "nice", "setsid", "stdbuf", "sudo", "time", "timeout", "xargs"),
-    *("npx", "bunx", "uvx", "pipx"),
+    *("npx", "bunx", "uvx", "pipx", "cmd"),
 }
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "{", "!"}
+_WINDOWS_SUFFIX = re.compile(r"\.(exe|cmd|bat|com)$", re.IGNORECASE)
+_STDIO = ("stdin", "stdout", "stderr")
 _MOST_LAUNCHER_WORDS = 64
 _DEEPEST = 8  # `sh -c '$X'` can unfold for ever
 
@@ -33,7 +38,8 @@ class Command:
     @classmethod
     def from_popen(cls, args: Any, shell: bool, options: Mapping[str, Any]) -> Self:
         """From the arguments that `subprocess.Popen` takes."""
-        argv = [os.fsdecode(word) for word in (("/bin/sh", "-c", args) if shell else args)]
+        words = [args] if isinstance(args, str | bytes | os.PathLike) else args
+        argv = [os.fsdecode(word) for word in (("/bin/sh", "-c", *words) if shell else words)]
         if options.get("executable"):
             argv[:1] = [os.fsdecode(options["executable"])]
         env, cwd = options.get("env"), options.get("cwd")
@@ -48,12 +54,11 @@ class Command:
         return shlex.join(self.argv)
 
     def spec(self) -> AgentSpawnSpec:
-        changed = {name: value for name, value in self.env.items() if os.getenv(name) != value}
-        return AgentSpawnSpec(self.argv[0], self.argv[1:], changed, self.cwd)
+        return AgentSpawnSpec._started(self.argv, self.env, self.cwd)
 
     def matches(self, matcher: Matcher) -> bool:
         if isinstance(matcher, str):
-            return matcher.strip() in (self.argv[0], self._name)
+            return matcher.strip() in (self.argv[0], self._file_name, self._name)
         return any(match(matcher, line) for line in (str(self), *self._script()[:1]))
 
     def unfolded(self, depth: int = 0) -> Iterator[tuple["Command", bool]]:
@@ -65,8 +70,12 @@ class Command:
         yield self, True
 
     @property
+    def _file_name(self) -> str:
+        return re.split(r"[/\\]", self.argv[0])[-1]
+
+    @property
     def _name(self) -> str:
-        return os.path.basename(self.argv[0])
+        return _WINDOWS_SUFFIX.sub("", self._file_name)
 
     def _script(self) -> Sequence[str]:
         """For `sh -c`, the line and then its parameters."""
@@ -105,3 +114,28 @@ class Command:
                 yield Command(tuple(words[index:]), env, self.cwd), alone
                 return
             env[assigned[1]] = assigned[2]
+
+
+class _DryPopen(subprocess.Popen[bytes]):
+    def _execute_child(self, *args: Any) -> None:
+        """Popen has checked its options by now."""
+
+
+def check_start(command: Command, options: Mapping[str, Any]) -> None:
+    """Raise what Popen, with these other options, or the system would raise for a real program."""
+    _DryPopen((), **{name: value for name, value in options.items() if name not in _STDIO})
+    if any("=" in name for name in command.env):
+        raise ValueError("illegal environment variable name")
+    variables = (f"{name}={value}" for name, value in command.env.items())
+    texts = [os.fsencode(text) for text in (*command.argv, *variables)]
+    if any(b"\0" in text for text in (*texts, os.fsencode(command.cwd or ""))):
+        raise ValueError("embedded null byte")
+    for descriptor in options.get("pass_fds", ()):
+        os.fstat(descriptor)
+    if command.cwd and os.path.isfile(command.cwd):  # one that is missing may be the memory host's
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), command.cwd)
+    if sys.platform != "win32":
+        sizes = [len(text) + 1 for text in texts]
+        is_long = sys.platform == "linux" and max(sizes) > 32 * os.sysconf("SC_PAGESIZE")
+        if is_long or sum(sizes) > os.sysconf("SC_ARG_MAX"):
+            raise OSError(errno.E2BIG, os.strerror(errno.E2BIG), command.argv[0])

@@ -2,8 +2,8 @@
 
 import asyncio
 import errno
-import inspect
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,15 +11,18 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, wraps
+from types import ModuleType
 from typing import Any
 
-from acpsim._intercept.block import Block, open_blocks, route
-from acpsim._intercept.command import Command
+from acpsim._intercept.block import Block, in_order, open_blocks, route
+from acpsim._intercept.command import Command, check_start
+from acpsim._intercept.popen import is_stub, on_execute_child, on_exit_status
 from acpsim._intercept.transport import connect
 from acpsim._intercept.wiring import WiredProcess, wire
 from acpsim._process.memory import FIRST_PID
 
-_POPEN = inspect.signature(subprocess.Popen)
+_POPEN = subprocess.Popen  # a test may replace the name
+_NAMES_OF = vars(ModuleType)["__dict__"].__get__  # `vars` would make a lazy module load
 _STARTING_EVENTS = {"subprocess.Popen", "os.system", "os.posix_spawn", "os.exec"}
 
 _lock = threading.Lock()
@@ -52,7 +55,13 @@ def _patch_all() -> None:
     loop = getattr(asyncio, "ProactorEventLoop", asyncio.SelectorEventLoop)
     _patch(loop, "_make_subprocess_transport", _on_asyncio)
     _patch(os, "kill", _signalling)
-    if hasattr(os, "killpg"):
+    if os.name == "posix":
+        _patch(_POPEN, "_execute_child", on_execute_child)
+        _patch(_POPEN, "_handle_exitstatus", on_exit_status)
+        which = shutil.which
+        for module in list(sys.modules.values()):  # shutil, and those that import the name from it
+            if issubclass(type(module), ModuleType) and _NAMES_OF(module).get("which") is which:
+                _patch(module, "which", _on_which)
         _patch(os, "killpg", _signalling)
         _patch(os, "getpgid", _group_of)
     # These are imported now, as the client may be the first to do so, within the block.
@@ -75,10 +84,12 @@ def _patch(owner: object, name: str, replace: Callable[[Any], Any]) -> None:
     setattr(owner, name, wraps(real)(replace(real)))
 
 
-async def _start(block: Block, command: Command, options: Mapping[str, Any]) -> WiredProcess:
-    _POPEN.bind_partial(**options)  # a misspelt option is a TypeError, as it is for real
+async def _start(
+    started: Command, block: Block, command: Command, options: Mapping[str, Any]
+) -> WiredProcess:
+    check_start(started, options)
     stdio = options["stdin"], options["stdout"], options["stderr"]
-    process = await wire(lambda: block.spawn(command), block.keep, *stdio)
+    process = await wire(lambda: block.spawn(command.spec()), block.keep, *stdio)
     if process.pid >= FIRST_PID:
         _fakes[process.pid] = process
     return process
@@ -88,10 +99,10 @@ def _on_asyncio(real: Any) -> Any:
     async def make_transport(
         loop: Any, protocol: Any, args: Any, shell: bool, *stdio_and_bufsize: Any, **options: Any
     ) -> Any:
-        if not (found := route(Command.from_popen(args, shell, options))):
+        if not (found := route(started := Command.from_popen(args, shell, options))):
             return await real(loop, protocol, args, shell, *stdio_and_bufsize, **options)
         options.update(zip(("stdin", "stdout", "stderr"), stdio_and_bufsize, strict=False))
-        return await connect(await _start(*found, options), protocol)
+        return await connect(await _start(started, *found, options), protocol)
 
     return make_transport
 
@@ -99,8 +110,8 @@ def _on_asyncio(real: Any) -> Any:
 def _on_trio(real: Any) -> Any:
     async def open_process(args: Any, **options: Any) -> Any:
         shell = isinstance(args, str | bytes | os.PathLike)
-        if found := route(Command.from_popen(args, shell, options)):
-            return await _start(*found, options)
+        if found := route(started := Command.from_popen(args, shell, options)):
+            return await _start(started, *found, options)
         return await real(args, **options)
 
     return open_process
@@ -112,6 +123,21 @@ def _on_uvloop(real: Any, *, shell: bool) -> Any:
         return real(loop, protocol_factory, *args, **options)
 
     return start
+
+
+def _on_which(real: Any) -> Any:
+    def which(cmd: Any, *args: Any, **options: Any) -> Any:
+        name = os.fsdecode(cmd)
+        command = Command((name,), {})
+        for block in in_order() if name else ():
+            if any(map(command.matches, block.matchers)):
+                if os.path.dirname(name):
+                    return cmd
+                path = block.executable(name)
+                return os.fsencode(path) if isinstance(cmd, bytes) else path
+        return real(cmd, *args, **options)
+
+    return which
 
 
 @cache
@@ -132,16 +158,16 @@ def _guard(event: str, details: tuple[Any, ...]) -> None:
         command = Command.from_popen(args, is_line, options)
     else:
         return
-    also = " (which subprocess.run and trio's own functions use)" if "Popen" in event else ""
-    _refuse_if_wanted(command, event + also)
+    if not is_stub(command):
+        _refuse_if_wanted(command, event)
 
 
 def _refuse_if_wanted(command: Command, way: str) -> None:
     if found := route(command):
         raise found[0].refusal(
             command,
-            f"{way} cannot be routed to memory. Start it through asyncio's own loop or anyio, "
-            "or put a fake on PATH with install_agent, in place of intercept",
+            f"{way} cannot be routed to memory. Put a fake on PATH with agent.install or "
+            "install_agent, in place of intercept",
         )
 
 

@@ -10,26 +10,24 @@ import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from acpsim._base.runtime import Changes, current_loop
-from acpsim._intercept.streams import GONE, is_script_error
+from acpsim._intercept.streams import is_script_error
 from acpsim._process.pipe import CAPACITY
+from acpsim._process.spawn import GONE
 
 
 class PipeEnd(asyncio.BaseTransport):
-    def __init__(self, owner: asyncio.BaseTransport, fd: int, stream: Any) -> None:
-        self._owner = owner
-        self._fd = fd
+    def __init__(self, protocol: Any, stream: Any) -> None:
+        """`protocol` is asyncio's own for one pipe of a subprocess."""
+        self._protocol = protocol
         self._stream = stream
         self._extra: dict[str, Any] = {}
         self._runtime = current_loop()
         self._loop = asyncio.get_running_loop()
         self._changes = Changes()
         self._scope = anyio.CancelScope()
-        self._closing = False
+        self.pipe = stream  # for the subprocess transport's repr
+        self._closing = self._lost = self._paused = False
         self._error: BaseException | None = None
-
-    @property
-    def _protocol(self) -> Any:
-        return self._owner.get_protocol()
 
     def is_closing(self) -> bool:
         return self._closing
@@ -41,6 +39,11 @@ class PipeEnd(asyncio.BaseTransport):
     def on_exit(self) -> None:
         """The process has ended."""
 
+    async def settled(self) -> bool:
+        """After the exit, wait until the client has had all that it takes. True if that is all."""
+        await self._changes.until(lambda: self._lost or self._paused)
+        return self._lost
+
     async def run(self) -> None:
         try:
             with self._scope:
@@ -50,8 +53,9 @@ class PipeEnd(asyncio.BaseTransport):
                 raise
             self._error = error  # the block is over, so the reader is the only one left to tell
         finally:
-            self._closing = True
-            self._loop.call_soon(self._protocol.pipe_connection_lost, self._fd, self._error)
+            self._closing = self._lost = True
+            self._protocol.connection_lost(self._error)
+            self._changes.announce()
         with suppress(*GONE):
             await self._stream.aclose()
 
@@ -61,14 +65,14 @@ class PipeEnd(asyncio.BaseTransport):
 
 class ReadPipe(PipeEnd, asyncio.ReadTransport):
     _stream: ByteReceiveStream
-    _paused = False
-    _exited = False
+    _exited = _at_split = False
 
     def is_reading(self) -> bool:
         return not self._paused and not self._closing
 
     def pause_reading(self) -> None:
         self._paused = True
+        self._changes.announce()
 
     def resume_reading(self) -> None:
         self._paused = False
@@ -79,13 +83,14 @@ class ReadPipe(PipeEnd, asyncio.ReadTransport):
 
     def on_exit(self) -> None:
         self._exited = True
+        self._paused = self._paused and not self._at_split
         self._changes.announce()
 
     async def _move_bytes(self) -> None:
         with suppress(*GONE):
             async for data in self._stream:
                 await self._changes.until(lambda: not self._paused)
-                self._loop.call_soon(self._protocol.pipe_data_received, self._fd, data)
+                self._protocol.data_received(data)
                 await asyncio.sleep(0)
                 if getattr(self._stream, "at_split", False):
                     await self._until_reader_wants_more()
@@ -93,7 +98,8 @@ class ReadPipe(PipeEnd, asyncio.ReadTransport):
 
     async def _until_reader_wants_more(self) -> None:
         """Hold the rest back, or a StreamReader would join it to what it has not yet handed on."""
-        reader: Any = getattr(self._protocol, "stdout" if self._fd == 1 else "stderr", None)
+        name = "stdout" if self._protocol.fd == 1 else "stderr"
+        reader: Any = getattr(self._protocol.proc.get_protocol(), name, None)
         if not isinstance(reader, asyncio.StreamReader):
             return
         state = vars(reader)
@@ -103,17 +109,17 @@ class ReadPipe(PipeEnd, asyncio.ReadTransport):
                 await self._changes.until(lambda: not self._paused)
                 continue
             # A reader that believes it has paused us calls resume_reading at its next read.
-            state["_paused"] = self._paused = True
-            await self._changes.until(lambda: not self._paused or self._exited)
-            state["_paused"] = self._paused = False
+            state["_paused"] = self._paused = self._at_split = True
+            await self._changes.until(lambda: not self._paused)
+            state["_paused"] = self._paused = self._at_split = False
 
 
 class WritePipe(PipeEnd, _FlowControlMixin):
     _maybe_pause_protocol: Callable[[], None]
     _maybe_resume_protocol: Callable[[], None]
 
-    def __init__(self, owner: asyncio.BaseTransport, stream: ByteSendStream) -> None:
-        PipeEnd.__init__(self, owner, 0, stream)
+    def __init__(self, protocol: Any, stream: ByteSendStream) -> None:
+        PipeEnd.__init__(self, protocol, stream)
         _FlowControlMixin.__init__(self, loop=self._loop)
         self._unsent = bytearray()
         self._room = 0  # how much of that a real pipe would have taken at once

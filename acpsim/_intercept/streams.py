@@ -13,11 +13,11 @@ from anyio.lowlevel import checkpoint
 from acpsim._base.runtime import Changes
 from acpsim._process.descriptors import read_some, write_all
 from acpsim._process.pipe import CAPACITY
+from acpsim._process.spawn import GONE
 
 # Takes a script's error, and says whether it will reach the test that way.
 Keep: TypeAlias = Callable[[BaseException], bool]
 
-GONE = (anyio.BrokenResourceError, anyio.ClosedResourceError)
 _ATOMIC_WRITE = 4096  # a writable pipe takes this much without blocking
 
 

@@ -1,9 +1,16 @@
 """asyncio's subprocess transport, on a host's process.
 
-asyncio's own base class is of no use here: it needs a Popen, and signals through `os.kill`.
+It extends asyncio's own, so that `wait`, `kill` and `close` differ between Python versions just as
+they do for a real process.
 """
 
 import asyncio
+from asyncio.base_subprocess import (
+    BaseSubprocessTransport,
+    ReadSubprocessPipeProto,
+    WriteSubprocessPipeProto,
+)
+from types import SimpleNamespace
 from typing import Any
 
 from acpsim._base.tasks import Tasks, task_group
@@ -16,7 +23,6 @@ from acpsim._process.child import SIGKILL
 async def connect(process: WiredProcess, protocol: Any) -> asyncio.SubprocessTransport:
     """Give a `SubprocessProtocol` its transport."""
     transport = ProcessTransport(process, protocol)
-    asyncio.get_running_loop().call_soon(protocol.connection_made, transport)
     Tasks().start(transport.run, process.keep)
     try:
         for _ in range(2):  # until the pipes' tasks have begun, so that a cancel finds them ready
@@ -27,76 +33,66 @@ async def connect(process: WiredProcess, protocol: Any) -> asyncio.SubprocessTra
     return transport
 
 
-class ProcessTransport(asyncio.SubprocessTransport):
+class ProcessTransport(BaseSubprocessTransport):
+    _pending_calls: Any
+    _pipes: Any
+    _proc: Any
+
     def __init__(self, process: WiredProcess, protocol: Any) -> None:
-        super().__init__()
         self._process = process
-        self._protocol = protocol
-        self._loop = asyncio.get_running_loop()
-        self._returncode: int | None = None
-        self._closed = False
-        self._finished = asyncio.Event()
-        outputs = {1: process.stdout, 2: process.stderr}
-        self._pipes: dict[int, PipeEnd] = (
-            {0: WritePipe(self, process.stdin)} if process.stdin else {}
-        )
-        self._pipes |= {fd: ReadPipe(self, fd, out) for fd, out in outputs.items() if out}
+        loop = asyncio.get_running_loop()
+        super().__init__(loop, protocol, ["intercepted"], False, None, None, None, 0)
+        self._pending_calls = None
+        if process.stdin:
+            self._pipes[0] = writing = WriteSubprocessPipeProto(self, 0)
+            writing.connection_made(WritePipe(writing, process.stdin))
+        for fd, output in ((1, process.stdout), (2, process.stderr)):
+            if output:
+                self._pipes[fd] = reading = ReadSubprocessPipeProto(self, fd)
+                reading.connection_made(ReadPipe(reading, output))
+        loop.call_soon(protocol.connection_made, self)
 
     async def run(self) -> None:
+        pipes: list[PipeEnd] = [each.pipe for each in self._pipes.values()]
+        code = None
         try:
             async with task_group() as tasks:
-                for pipe in self._pipes.values():
+                for pipe in pipes:
                     tasks.start_soon(pipe.run)
-                self._exited(await self._exit_code())
+                code = await self._exit_code()
+                # asyncio hears of a real exit only after it has read what it can from the pipes.
+                for pipe in pipes:
+                    pipe.on_exit()
+                if not all([await pipe.settled() for pipe in pipes]):
+                    self._process_exited(code)
         finally:
-            if self._returncode is None:  # the loop is ending, and cancels every task
-                self._process.kill()
+            if code is None:  # the loop is ending, and cancels every task
+                self.close()
                 code = self._process.returncode
-                self._exited(-SIGKILL if code is None else code)
-            self._loop.call_soon(self._finish)
-
-    def get_pid(self) -> int:
-        return self._process.pid
-
-    def get_returncode(self) -> int | None:
-        return self._returncode
-
-    def get_pipe_transport(self, fd: int) -> asyncio.BaseTransport | None:
-        return self._pipes.get(fd)
-
-    def get_protocol(self) -> Any:
-        return self._protocol
-
-    def set_protocol(self, protocol: asyncio.BaseProtocol) -> None:
-        self._protocol = protocol
-
-    def is_closing(self) -> bool:
-        return self._closed
-
-    def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            for pipe in self._pipes.values():
-                pipe.close()
-            self._process.kill()
+            if self._returncode is None:  # last of all, so that `wait` leaves no task behind
+                self._process_exited(-SIGKILL if code is None else code)
 
     def send_signal(self, signal: int) -> None:
-        self._unfinished().send_signal(signal)
+        self._check_proc()
+        self._process.send_signal(signal)
 
     def terminate(self) -> None:
-        self._unfinished().terminate()
+        self._check_proc()
+        self._process.terminate()
 
     def kill(self) -> None:
-        self._unfinished().kill()
+        self._check_proc()
+        self._process.kill()
 
-    def __repr__(self) -> str:
-        return f"<ProcessTransport of {self._process!r}>"
+    def _start(self, *args: Any, **options: Any) -> None:
+        process = self._process
+        # As much of a Popen as the base class uses.
+        self._proc = SimpleNamespace(
+            pid=process.pid, returncode=None, poll=lambda: process.returncode, kill=process.kill
+        )
 
-    async def _wait(self) -> int | None:
-        """What `asyncio.subprocess.Process.wait` calls. Begun early, it waits for the pipes too."""
-        if self._returncode is None:
-            await self._finished.wait()
-        return self._returncode
+    async def _connect_pipes(self, waiter: object) -> None:
+        """They are connected from the start."""
 
     async def _exit_code(self) -> int:
         try:
@@ -105,18 +101,3 @@ class ProcessTransport(asyncio.SubprocessTransport):
             if not is_script_error(error):
                 raise
             return self._process.returncode or 1  # stdout's reader is told of the error
-
-    def _unfinished(self) -> WiredProcess:
-        if self._finished.is_set():
-            raise ProcessLookupError
-        return self._process
-
-    def _exited(self, code: int) -> None:
-        self._returncode = code
-        for pipe in self._pipes.values():
-            pipe.on_exit()
-        self._loop.call_soon(self._protocol.process_exited)
-
-    def _finish(self) -> None:
-        self._finished.set()
-        self._protocol.connection_lost(None)

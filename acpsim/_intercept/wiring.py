@@ -10,10 +10,9 @@ from typing import Any, TypeAlias
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
-from acpsim._base.errors import InputError
 from acpsim._base.tasks import Tasks, task_group
 from acpsim._intercept.streams import Keep, Merged, Output, copy_from, copy_to, is_script_error
-from acpsim._process.spawn import HostProcess
+from acpsim._process.spawn import HostProcess, pipes_of
 
 Job: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
 
@@ -57,10 +56,8 @@ class WiredProcess(Process):
         self.keep = keep
         self._copied: anyio.Event | None = None
         stdin, stdout, stderr = targets
-        if not (process.stdin and process.stdout and process.stderr):
-            process.kill()
-            raise InputError("spawn= must give a process with pipes for stdin, stdout and stderr")
-        out, err = Output(process.stdout, keep), Output(process.stderr, keep)
+        into, *outputs = pipes_of(process)
+        out, err = (Output(output, keep) for output in outputs)
         routes: list[tuple[ByteReceiveStream, int | None]] = [(out, stdout), (err, stderr)]
         if stderr == STDOUT:
             merged = Merged(out, err)
@@ -70,8 +67,8 @@ class WiredProcess(Process):
         self.stdout: ByteReceiveStream | None = routes[0][0] if stdout == PIPE else None
         self.stderr: ByteReceiveStream | None = err if stderr == PIPE else None
         copies: list[Job] = [partial(copy_to, to, out) for out, to in routes if to != PIPE]
-        feed = None if stdin == PIPE else partial(copy_from, stdin, process.stdin)
-        self.stdin: ByteSendStream | None = None if feed else process.stdin
+        feed = None if stdin == PIPE else partial(copy_from, stdin, into)
+        self.stdin: ByteSendStream | None = None if feed else into
         if feed or copies:
             self._copied = anyio.Event()
             files = files.pop_all()

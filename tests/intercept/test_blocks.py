@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import os
+import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +39,8 @@ def new_host(**options):
 
 def patchable():
     loop = vars(asyncio.SelectorEventLoop)["_make_subprocess_transport"]
-    return loop, vars(TrioBackend)["open_process"], os.kill, os.killpg, os.getpgid
+    blocking = subprocess.Popen._execute_child, subprocess.Popen._handle_exitstatus, shutil.which
+    return loop, vars(TrioBackend)["open_process"], os.kill, os.killpg, os.getpgid, *blocking
 
 
 def test_a_miss_lists_what_did_start(host):
@@ -51,6 +53,13 @@ def test_a_miss_lists_what_did_start(host):
     )
     with pytest.raises(Mismatch, match="no command was started"), host.intercept("my-agent"):
         pass
+
+
+def test_a_block_that_is_not_required_may_go_unused(host):
+    with host.intercept("my-agent", required=False):
+        pass
+    with pytest.raises(Mismatch, match="refused"), host.intercept("my-agent", required=False):
+        os.system("my-agent")
 
 
 @pytest.mark.parametrize("kind", [KeyError, KeyboardInterrupt, pytest.skip.Exception])

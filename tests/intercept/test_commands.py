@@ -4,8 +4,11 @@ import asyncio
 import os
 import re
 import shlex
+import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
+from shutil import which
 
 import anyio
 import pytest
@@ -141,14 +144,66 @@ async def test_other_commands_are_untouched(host, real_agent):
 @pytest.mark.parametrize(
     "start",
     [
-        lambda: subprocess.run(["my-agent"]),
-        lambda: subprocess.Popen("exec my-agent", shell=True, stdout=subprocess.PIPE),
-        lambda: subprocess.Popen(["alias"], executable="my-agent"),
-        lambda: os.system("my-agent"),
-        lambda: os.popen("my-agent"),
-        lambda: os.posix_spawnp("my-agent", ["my-agent"], os.environ),
-        lambda: trio.run(trio.lowlevel.open_process, ["my-agent"]),
+        lambda: subprocess.run(["my-agent"], input=b""),
+        lambda: subprocess.check_output("my-agent", input=b""),
+        lambda: subprocess.call(iter(["my-agent"]), stdin=subprocess.DEVNULL),
+        lambda: subprocess.run("exec my-agent", shell=True, input=b""),
+        lambda: subprocess.run(["alias"], executable="my-agent", input=b""),
+        lambda: os.popen("my-agent", "w").close(),
         lambda: trio.run(trio.run_process, ["my-agent"]),
+    ],
+)
+def test_whatever_uses_popen_is_routed(host, real_agent, start):
+    with host.intercept("my-agent"):
+        start()
+    assert host.spawned == [AgentSpawnSpec("my-agent")] and not real_agent.exists()
+
+
+def test_popen_refuses_a_part_of_something_larger(host, real_agent):
+    with pytest.raises(Mismatch, match="does more than run my-agent"), host.intercept("my-agent"):
+        subprocess.run("cd . && my-agent", shell=True)
+    assert not real_agent.exists()
+
+
+@pytest.mark.parametrize("program", ["my-agent.exe", "bin/my-agent.cmd", r"C:\npm\my-agent.CMD"])
+async def test_a_windows_suffix_is_no_other_program(host, program):
+    with host.intercept("my-agent"):
+        await run([program])
+    assert host.spawned == [AgentSpawnSpec(program)]
+
+
+async def test_environ_is_the_whole_environment(host, monkeypatch):
+    monkeypatch.setenv("API_KEY", "k")
+    with host.intercept("my-agent"):
+        await run("A=1 my-agent")
+        subprocess.run(["my-agent"], env={"B": "2"}, cwd="/not/there", input=b"")
+    inherited, clean = host.spawned
+    assert (inherited.env, inherited.environ) == ({"A": "1"}, {**os.environ, "A": "1"})
+    assert (clean.environ, clean.cwd) == ({"B": "2"}, "/not/there")
+    assert "API_KEY" not in repr(inherited) and AgentSpawnSpec("a").environ is None
+    assert replace(clean, env={"B": "3"}).environ == {"B": "3"}
+
+
+@pytest.mark.parametrize("find", [lambda name: shutil.which(name), lambda name: which(name)])
+def test_which_finds_a_fake_that_even_a_wrapper_can_start(host, real_agent, tmp_path, find):
+    (tmp_path / "wrapper").write_text('exec "$@"')
+    with host.intercept("my-agent", "/opt/other"):
+        path = find("my-agent")
+        assert os.access(path, os.X_OK) and find("my-agent") == path
+        assert (find("/opt/other"), find("my-agent-2")) == ("/opt/other", None)
+        assert find("sh").endswith("/sh")
+        subprocess.run([path, "direct"], input=b"")
+        subprocess.run(["sh", "wrapper", path, "wrapped"], input=b"")
+    assert [spec.args for spec in host.spawned] == [("direct",), ("wrapped",)]
+    assert find("my-agent") == str(tmp_path / "my-agent")
+    assert not real_agent.exists() and not os.path.exists(path)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: os.system("my-agent"),
+        lambda: os.posix_spawnp("my-agent", ["my-agent"], os.environ),
     ],
 )
 def test_other_ways_to_start_it_are_refused_even_if_the_client_hides_that(host, real_agent, start):

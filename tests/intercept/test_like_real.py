@@ -1,9 +1,10 @@
-"""Each test runs against an intercepted process and against a real one."""
+"""Each test runs against an intercepted process, an installed one and `acpsim agent`."""
 
 import asyncio
 import json
 import os
 import signal
+import subprocess
 from contextlib import nullcontext
 from subprocess import DEVNULL, PIPE, STDOUT
 
@@ -76,19 +77,29 @@ class TestAsyncio:
         assert said(parsed(await answer)) == ["hi"]
         await process.communicate(b"\n")
 
-    async def test_an_early_wait_waits_for_the_pipes_too(self, program):
+    async def test_an_early_wait_ends_when_this_pythons_does(self, program):
+        """Older versions also wait for the pipes to close, and so for a reader."""
+        real = await start("sh", limit=1024)
+        real.stdin.write(b"exec yes >&2\n")
+        waits_for_pipes = await self.kill_with_stderr_unread(real)
         process = await start(program("stderr-flood"), limit=1024)
         process.stdin.write(conversation("hi"))
+        assert await self.kill_with_stderr_unread(process) == waits_for_pipes
+
+    async def kill_with_stderr_unread(self, process):
         waiting = asyncio.create_task(process.wait())
+        await process.stderr.readexactly(4096)
         await process.stderr.readexactly(1)
         process.kill()
+        assert process.returncode is None
         await process.stdout.read()
         while process.returncode is None:
             await asyncio.sleep(0)
         assert await process.wait() == -signal.SIGKILL
-        assert not waiting.done()
+        held_up = not (await asyncio.wait([waiting], timeout=0.05))[0]
         await process.stderr.read()
         assert await waiting == -signal.SIGKILL
+        return held_up
 
     async def test_drain_blocks_and_then_breaks(self, program):
         process = await start(program("slow-reader"))
@@ -251,3 +262,43 @@ async def test_a_cancelled_close_kills(program):
         scope.cancel()
         await process.aclose()
     assert await process.wait() == -9
+
+
+@pytest.mark.parametrize("late", ["terminate", "kill"])
+async def test_a_signal_after_the_exit(program, anyio_backend, late):
+    async with await anyio.open_process([program()]) as process:
+        await process.stdin.aclose()
+        assert [data async for data in process.stdout] == []
+        assert [data async for data in process.stderr] == []
+        assert await process.wait() == 0
+        with pytest.raises(ProcessLookupError) if anyio_backend == "asyncio" else nullcontext():
+            getattr(process, late)()
+
+
+@pytest.mark.parametrize(
+    ("args", "options", "error"),
+    [
+        (["a\0"], {}, ValueError),
+        (["\ud800"], {}, UnicodeEncodeError),
+        ([1], {}, TypeError),
+        (["x" * 3_000_000], {}, OSError),
+        (["x" * 100_000] * 100, {}, OSError),
+        ([], {"env": {"A=B": "1"}}, ValueError),
+        ([], {"env": {"A": "\0"}}, ValueError),
+        ([], {"env": {"A": None}}, TypeError),
+        ([], {"env": {"A": "x" * 3_000_000}}, OSError),
+        ([], {"cwd": "a\0"}, ValueError),
+        ([], {"cwd": __file__}, NotADirectoryError),
+        ([], {"creationflags": 8}, ValueError),
+        ([], {"user": "no such user"}, KeyError),
+        ([], {"pass_fds": [999]}, OSError),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+async def test_a_start_that_the_system_refuses(program, args, options, error):
+    path = program()
+    with pytest.raises(error):
+        await anyio.open_process([path, *args], **options)
+    with pytest.raises(error):
+        subprocess.Popen([path, *args], **options)
+    await anyio.run_process([path], input=b"\n")
