@@ -1,20 +1,25 @@
 """What a fault is made of."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias, get_args
+from typing import Annotated, Any, Literal, Protocol, TypeAlias, get_args
 
 import msgspec
 
 from acpsim._base.errors import InputError
+from acpsim._process.child import Child
+from acpsim._protocol.versions import VERSIONS
 from acpsim._rpc.peer import Peer
 
 Legality: TypeAlias = Literal["legal", "unspecified", "illegal"]
 Outcome: TypeAlias = Literal["reply", "error", "either"]
+Transport: TypeAlias = Literal["stdio", "websocket", "http"]
 Moment: TypeAlias = Literal["start", "before", "after", "inside"]
 Send: TypeAlias = Callable[[bytes], None]
 Shape: TypeAlias = tuple[float, set[int]]
 
 LEGALITIES = get_args(Legality)
+TRANSPORTS = get_args(Transport)
+NEWEST_EDITION = 2
 
 
 class Outlet(Protocol):
@@ -30,6 +35,16 @@ class Outlet(Protocol):
         """End the process, once what it has written is in the pipe."""
 
 
+class Process(msgspec.Struct):
+    """What stages may use of their process. `version` is the protocol's, once it is agreed."""
+
+    output: Outlet
+    peer: Peer
+    child: Child
+    call_later: Callable[[float, Callable[[], None]], None]
+    version: int | None = None
+
+
 class Stage:
     """What a fault does that no step can. Each process has an instance of its own.
 
@@ -39,6 +54,7 @@ class Stage:
     | Method | Is called |
     |---|---|
     | `on_start(start)` | before any input is read |
+    | `on_version(agree, version) -> int` | at a handshake, for the version to speak |
     | `on_receive(record, line)` | for each message from the client |
     | `on_send(send, line)`, `on_raw(write, data)` | for each message to it; for a `raw` step |
     | `on_write(shape, data) -> Shape` | for the seconds to wait, and where reads must end |
@@ -48,8 +64,9 @@ class Stage:
     | `on_shutdown(seconds) -> float` | at a signal or the end of stdin, for how long to live on |
     """
 
-    def __init__(self, setting: Any, fire: Callable[[], None], output: Outlet, peer: Peer) -> None:
-        self.setting, self.fire, self.output, self.peer = setting, fire, output, peer
+    def __init__(self, setting: Any, fire: Callable[[], None], process: Process) -> None:
+        self.setting, self.fire, self.process = setting, fire, process
+        self.output, self.peer = process.output, process.peer
 
 
 class Wire(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
@@ -88,11 +105,44 @@ HEALTHY = Wire()
 _HEALTHY_VALUES = msgspec.structs.astuple(HEALTHY)
 
 
+class Owes(msgspec.Struct, frozen=True, kw_only=True):
+    """What `check-client` holds a client to, beyond a fault's `outcome`.
+
+    | Field | Meaning |
+    |---|---|
+    | `after` | what the client must do to meet the fault: prompt, cancel a turn, load a session,
+      or prompt during a turn |
+    | `answer` | a method of the agent's requests, and whether it is due a `result` or an `error` |
+    | `never_calls` | methods that the client must not call once the fault has fired |
+    | `hides` | texts that are no part of the reply, and so are not on its stdout |
+    | `shows_with` | pairs of texts: a client that shows the first should show the second |
+    | `reports` | the turn went badly with no error. The client exits with another status than 0,
+      or prints what it does not print after a healthy turn, such as this word |
+    | `ends_first` | it does not wait for the agent's process to end by itself |
+    | `ends_agent` | it leaves no process of the agent running |
+    | `deadline` | only a deadline of the client's own ends the wait, so a hang is a warning |
+    """
+
+    after: Literal["prompt", "cancel", "load", "overlap"] = "prompt"
+    answer: tuple[str, Literal["result", "error"]] | None = None
+    never_calls: tuple[str, ...] = ()
+    hides: tuple[str, ...] = ()
+    shows_with: tuple[tuple[str, str], ...] = ()
+    reports: str | None = None
+    ends_first: bool = False
+    ends_agent: bool = False
+    deadline: bool = False
+
+
 class _Checked(msgspec.Struct):
     legality: Legality
     outcome: Outcome
     needs: list[str]
     wire: Wire
+    advice: str
+    edition: Annotated[int, msgspec.Meta(ge=1)]
+    versions: Annotated[list[Literal[VERSIONS]], msgspec.Meta(min_length=1)]  # type: ignore[valid-type]
+    transports: Annotated[list[Transport], msgspec.Meta(min_length=1)]
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -103,6 +153,9 @@ class Fault(msgspec.Struct, frozen=True):
     that it breaks. `conflicts` names faults that would undo it. `spawns` counts from 1; None means
     every spawn. A fault has fired once one of its settings took effect or, if it has none, once one
     of its hooks began. `code` is the Python that makes it, for reports to show.
+
+    `advice` is one sentence on why clients usually fail under it, and the cure. `edition` is the
+    first edition of the catalogue to hold it. It is for these `versions` of ACP and `transports`.
     """
 
     name: str
@@ -117,11 +170,16 @@ class Fault(msgspec.Struct, frozen=True):
     conflicts: Sequence[str] = ()
     spawns: Sequence[int] | None = None
     code: str | None = None
+    advice: str = ""
+    edition: int = 1
+    versions: Sequence[int] = VERSIONS
+    transports: Sequence[Transport] = TRANSPORTS
+    _owes: Owes = Owes()
 
     def __post_init__(self) -> None:
         try:
             wire = msgspec.structs.asdict(self.wire)
-            parts = {"legality": self.legality, "outcome": self.outcome, "needs": self.needs}
+            parts = {name: getattr(self, name) for name in _Checked.__struct_fields__}
             msgspec.convert({**parts, "wire": wire}, _Checked)
         except msgspec.ValidationError as error:
             raise InputError(f"fault {self.name!r}: {error}") from None

@@ -7,9 +7,10 @@ from typing import Any
 
 from acpsim._agent.monitor import Monitor
 from acpsim._agent.options import check_option
+from acpsim._agent.scheduler import Scheduler, Work
 from acpsim._agent.script.rules import Hook, Hooks, fixed_steps, read_hooks
 from acpsim._base.errors import InputError, shorten
-from acpsim._fault import Fault, Outlet, Stage, changed_settings
+from acpsim._fault import Fault, Outlet, Process, Stage, changed_settings
 from acpsim._rpc.peer import Peer
 
 _ENDINGS = ("fail", "stop", "crash", "hang")
@@ -91,34 +92,67 @@ class ActiveFaults:
     on: Sequence[CheckedFault] = ()
     stages: Sequence[Stage] = ()
     options: Mapping[str, Any] = MappingProxyType({})
+    _chosen: Sequence[CheckedFault] = ()
 
     def turn_on(
-        self, faults: list[CheckedFault], monitor: Monitor, output: Outlet, peer: Peer
+        self,
+        faults: list[CheckedFault],
+        monitor: Monitor,
+        output: Outlet,
+        peer: Peer,
+        scheduler: Any = None,
+        child: Any = None,
     ) -> None:
         from acpsim.faults._stages import compile_wire
 
         self._monitor = monitor
+        self._process = process = Process(output, peer, child, partial(_call_later, scheduler))
         # A fault that replaces an answer comes last, or it would keep the others from firing.
-        self.on = sorted(faults, key=lambda each: bool(each.replaces))
+        self.on = self._chosen = sorted(faults, key=lambda each: bool(each.replaces))
         self.options = {name: value for each in faults for name, value in each.options.items()}
         ranked = [
-            (rank, stage(setting, partial(monitor.fire, each.fault.name), output, peer))
+            (rank, stage(setting, partial(monitor.fire, each.fault.name), process), each.fault)
             for each in faults
             for rank, stage, setting in compile_wire(each.wire)
         ]
-        self.stages = [stage for _, stage in sorted(ranked, key=lambda pair: pair[0])]
+        self._owners = {stage: fault for _, stage, fault in sorted(ranked, key=lambda r: r[0])}
+        self.stages = list(self._owners)
         for each in faults:
             if not each.settings and not each.hooks:
                 monitor.fire(each.fault.name)
+
+    def agree_on(self, version: int) -> int:
+        """The version to speak, where the handshake gives this one. Faults for others go off."""
+        if not self._chosen:
+            return version
+        self._process.version = version
+        spoken: int = self.wrap("on_version", lambda version: version)(version)
+        self._process.version = spoken
+        self.on = [each for each in self._chosen if spoken in each.fault.versions]
+        return spoken
 
     def wrap(self, hook: str, action: Callable[..., Any]) -> Callable[..., Any]:
         """`action` as the stages have it: each one's `hook` is given the action so far."""
         for stage in self.stages:
             if hasattr(stage, hook):
-                action = partial(getattr(stage, hook), action)
+                action = partial(self._through, self._owners[stage], getattr(stage, hook), action)
         return action
 
     def note_use_of(self, option: str) -> None:
         for each in self.on:
             if option in each.settings:
                 self._monitor.fire(each.fault.name)
+
+    def _through(
+        self, fault: Fault, hook: Callable[..., Any], action: Callable[..., Any], *args: Any
+    ) -> Any:
+        is_on = self._process.version in (None, *fault.versions)
+        return hook(action, *args) if is_on else action(*args)
+
+
+def _call_later(scheduler: Scheduler, seconds: float, callback: Callable[[], None]) -> None:
+    def wait() -> Work[None]:
+        yield scheduler.timer(seconds)
+        callback()
+
+    scheduler.start(wait())

@@ -1,15 +1,17 @@
 """Named misbehaviours of agents, as data. Pass them, or their names, as `fake_agent(faults=[…])`.
 
-Each function takes `spawns=` to apply to some spawns only. `ALL` holds one of each known fault.
+Each function takes `spawns=` to apply to some spawns only. `catalogue()` gives one of each known
+fault, and `ALL` holds those of edition 1.
 """
 
 from acpsim._fault import Fault, Wire
-from acpsim.faults._catalogue import ALL, MAKERS
+from acpsim.faults._catalogue import ALL, MAKERS, catalogue
 from acpsim.faults._chaos import chaos
 from acpsim.faults._illegal import *  # noqa: F403
 from acpsim.faults._legal import *  # noqa: F403
+from acpsim.faults._network import *  # noqa: F403
 from acpsim.faults._unspecified import *  # noqa: F403
 
-__all__ = ["ALL", "Fault", "Wire", "chaos"]
+__all__ = ["ALL", "Fault", "Wire", "catalogue", "chaos"]
 __all__ += [maker.__name__ for maker in MAKERS.values()]
 __all__.sort()

@@ -7,18 +7,35 @@ import msgspec
 
 from acpsim._base.errors import InputError, suggestion
 from acpsim._base.names import snake_case
-from acpsim._fault import Fault
-from acpsim.faults import _illegal, _legal, _unspecified
+from acpsim._fault import NEWEST_EDITION, Fault
+from acpsim.faults import _illegal, _legal, _network, _unspecified
+from acpsim.faults._making import EDITION_OF
 
 MAKERS: dict[str, Callable[..., Fault]] = {
     name.replace("_", "-"): maker
-    for module in (_legal, _unspecified, _illegal)
+    for module in (_legal, _unspecified, _illegal, _network)
     for name, maker in vars(module).items()
     if hasattr(maker, "__wrapped__") and maker.__module__ == module.__name__
 }
 
-# These two are what chaos draws its write boundaries and delays from, and no known misbehaviour.
-ALL = tuple(make() for name, make in MAKERS.items() if not name.startswith("random-"))
+
+def catalogue(edition: int | None = None) -> tuple[Fault, ...]:
+    """One of each known fault up to this edition, by default the newest.
+
+    An edition never changes, so a test that names one meets no new fault after an upgrade.
+    """
+    editions = range(1, NEWEST_EDITION + 1)
+    if edition is not None and (type(edition) is not int or edition not in editions):
+        raise InputError(f"there is no edition {edition!r}; they run from 1 to {NEWEST_EDITION}")
+    return tuple(
+        make()
+        for name, make in MAKERS.items()
+        # Chaos draws its write boundaries and delays from these. They are no known misbehaviour.
+        if not name.startswith("random-") and EDITION_OF[make] <= (edition or NEWEST_EDITION)
+    )
+
+
+ALL = catalogue(1)
 
 
 def by_name(name: str, /, **params: Any) -> Fault:

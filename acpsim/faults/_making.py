@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from acpsim._base.errors import InputError, suggestion
-from acpsim._fault import Fault, Legality, Stage, Wire
+from acpsim._fault import Fault, Legality, Owes, Stage, Wire
 from acpsim.steps import Steps, update
 
 P = ParamSpec("P")
@@ -17,6 +17,9 @@ Spawns = Sequence[int] | None
 Parts = dict[str, Any]
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(ge=0)]
+
+EDITION_OF: dict[Callable[..., Fault], int] = {}  # known without making a fault, which may be large
+STDIO = ("stdio",)
 
 COMMANDS = update(
     {
@@ -43,8 +46,12 @@ def staged(stage: type[Stage], setting: Any = None) -> Parts:
     return wire(_stages=((stage, setting),))
 
 
+def owes(**duties: Any) -> Parts:
+    return {"_owes": Owes(**duties)}
+
+
 def fault(
-    legality: Legality, summary: str, **fields: Any
+    legality: Legality, summary: str, advice: str, **fields: Any
 ) -> Callable[[Callable[P, Parts]], Callable[P, Fault]]:
     """The function's name names the fault. Its parameters are checked, and `spawns` is applied."""
 
@@ -56,13 +63,12 @@ def fault(
         def make(*args: P.args, **kwargs: P.kwargs) -> Fault:
             given = _checked(name, signature, args, kwargs)
             code = f"faults.{parts.__name__}({', '.join(f'{k}={v!r}' for k, v in given.items())})"
-            made = parts(*args, **kwargs)
-            return Fault(
-                name, legality, summary, spawns=given.get("spawns"), code=code, **fields, **made
-            )
+            made = {**fields, **parts(*args, **kwargs), "spawns": given.get("spawns")}
+            return Fault(name, legality, summary, code=code, advice=advice, **made)
 
         make.__signature__ = signature  # type: ignore[attr-defined]
         make.__doc__ = parts.__doc__ or f"{summary[0].upper()}{summary[1:]}."
+        EDITION_OF[make] = fields.get("edition", 1)
         return make
 
     return decorate

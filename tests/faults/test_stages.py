@@ -15,7 +15,7 @@ class Replace(Stage):
         send(line.replace(b"hello", self.setting.encode()))
 
 
-@fault("legal", "a greeting is replaced")
+@fault("legal", "a greeting is replaced", "Take any greeting.")
 def other_greeting(word: str = "howdy", *, spawns=None):
     return staged(Replace, word)
 
