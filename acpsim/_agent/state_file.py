@@ -81,7 +81,7 @@ class FileStore(Store):
             self._apply_line(line)
         # What an editor has saved, or a kill has cut, is brought to a form that can be added to.
         clean = b"\n".join([header, *changes, b""])
-        kept = len(clean) if data.startswith(clean) else 0
+        kept = min(len(data), len(clean)) if data.startswith(clean[: len(data)]) else 0
         self._journal.skip_to_end(drop=len(data) - kept)
         self._journal.append(clean[kept:])
         self._journal.skip_to_end()

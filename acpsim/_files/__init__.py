@@ -12,6 +12,10 @@ from acpsim._base.errors import InputError
 MIB = 1 << 20
 
 
+class MissingFile(InputError):
+    pass
+
+
 def read_bytes(path: str | os.PathLike[str], limit: int = 1024 * MIB) -> bytes:
     """The content of a file or a pipe. Raises InputError if it is unreadable or past `limit`."""
     too_large = InputError(f"{path} is larger than the limit of {limit // MIB} MiB")
@@ -25,7 +29,7 @@ def read_bytes(path: str | os.PathLike[str], limit: int = 1024 * MIB) -> bytes:
                 if (size := size + len(piece)) > limit:
                     raise too_large
     except FileNotFoundError:
-        raise InputError(f"{path} does not exist{_nearest_file(path)}") from None
+        raise MissingFile(f"{path} does not exist{_nearest_file(path)}") from None
     except OSError as error:
         reason = "it is a folder; name a file" if os.path.isdir(path) else error.strerror
         raise InputError(f"cannot read {path}: {reason}") from None
@@ -55,20 +59,36 @@ def decode_text(data: bytes, name: str, errors: str = "strict") -> str:
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     """Write a file so that a reader, or a crash, finds all of the old content or all of the new.
 
-    Missing folders are made. A link is followed, and a file keeps its permissions. A device or a
-    pipe, such as /dev/stdout, is written to directly. Raises InputError if it cannot be written.
+    Missing folders are made. A link is followed, and a file keeps its permissions. A device, a
+    pipe, or one of our own streams such as /dev/stdout, is written to directly. Raises InputError
+    if it cannot be written.
     """
     try:
-        mode = os.stat(path).st_mode if os.path.exists(path) else None
-        if mode is None or stat.S_ISREG(mode):
-            _replace(os.path.realpath(path), data, mode)
-        else:
-            with open(path, "wb") as file:
+        try:
+            found = os.stat(path)
+        except FileNotFoundError:
+            found = None
+        stream = found and _own_descriptor(path, found)
+        if stream or (found and not stat.S_ISREG(found.st_mode)):
+            with open(stream or path, "wb", closefd=not stream) as file:
                 file.write(data)
+        else:
+            _replace(os.path.realpath(path), data, found.st_mode if found else None)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _own_descriptor(path: str | os.PathLike[str], found: os.stat_result) -> int | None:
+    """The descriptor that a link such as /dev/stdout or /dev/fd/3 stands for."""
+    folder, name = os.path.split(path)
+    if os.path.islink(path) or folder == "/dev/fd":
+        for descriptor in (int(name),) if name.isdecimal() else (1, 2):
+            with suppress(OSError, OverflowError):
+                if os.path.samestat(found, os.fstat(descriptor)):
+                    return descriptor
+    return None
 
 
 def _replace(target: str, data: bytes, mode: int | None) -> None:

@@ -89,6 +89,17 @@ class _Scanner(Scanner):
             raise RecursionError
         return super().fetch_more_tokens()
 
+    def scan_block_scalar_indentation(self) -> Any:
+        """ruamel refuses a block of text that begins with a line of spaces; YAML does not."""
+        breaks, spaces = [], 0
+        while (character := self.reader.peek(spaces)) in " \n":
+            if character == "\n":
+                self.reader.forward(spaces + 1)
+                breaks.append(character)
+            spaces = spaces + 1 if character == " " else 0
+        _, indent, end = super().scan_block_scalar_indentation()
+        return breaks, indent, end
+
 
 class _NoGuesses(VersionedResolver):
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:

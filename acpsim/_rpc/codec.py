@@ -1,8 +1,9 @@
 """JSON to and from bytes: msgspec, with the standard library for what msgspec refuses."""
 
+import math
 import re
 from itertools import accumulate
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
@@ -25,9 +26,10 @@ def encode(value: Any) -> bytes:
     except UnicodeEncodeError:
         import json
 
-        text = json.dumps(
-            value, ensure_ascii=False, separators=(",", ":"), default=msgspec.to_builtins
-        )
+        # msgspec writes null for a number that is not finite, and json would write NaN.
+        text = json.dumps(value, default=msgspec.to_builtins)
+        value = json.loads(text, parse_constant=lambda _: None)
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
 
 
@@ -44,7 +46,7 @@ def decode(data: bytes, max_depth: int = MAX_DEPTH) -> Any:
         import json
 
         try:
-            return json.loads(data.decode(), parse_constant=_refuse_constant)
+            return json.loads(data.decode(), parse_float=_finite, parse_constant=_finite)
         except ValueError as error:
             reason = error
     raise RpcError(PARSE_ERROR, f"Parse error: {reason}")
@@ -58,8 +60,11 @@ def read_record(line: bytes) -> Any:
         return None
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
+def _finite(text: str) -> float:
+    """As msgspec refuses `NaN` and `1e400`."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError("Number out of range")
+    return number
 
 
 def _too_deep(data: bytes, limit: int) -> bool:

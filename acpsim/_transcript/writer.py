@@ -14,6 +14,7 @@ from acpsim._rpc.messages import Json
 from acpsim._traffic.events import Event, Observer, ProcessLog
 
 FORMAT = Format("acpsim-transcript", 1)
+_UNSEEN = ("start", "end", "agent", "client")
 
 # How each line that we write begins.
 STAMP = rb'\{"at":([\d.e+-]+),"process":(\d{1,18}),"from":'
@@ -49,8 +50,9 @@ def read_header(line: bytes, name: str) -> Json | None:
         return None
     if header.get("observer") not in ("agent", "client", "proxy"):
         raise InputError(f'{name}: the header\'s "observer" must be "agent", "client" or "proxy"')
-    if header.get("unseen", []) not in ([], ["end"], ["start"], ["end", "start"], ["start", "end"]):
-        raise InputError(f'{name}: the header\'s "unseen" must be a list of "start" and "end"')
+    unseen = header.get("unseen", [])
+    if type(unseen) is not list or any(part not in _UNSEEN for part in unseen):
+        raise InputError(f'{name}: the header\'s "unseen" must list some of {", ".join(_UNSEEN)}')
     return dict(header)
 
 

@@ -13,7 +13,7 @@ from anyio.lowlevel import checkpoint
 from anyio.to_thread import run_sync
 
 from acpsim._base.errors import InputError, RpcError
-from acpsim._files import MIB, read_text, write_atomically
+from acpsim._files import MIB, MissingFile, read_text, write_atomically
 from acpsim._files.formats import Format
 from acpsim._process.spawn import StrPath
 from acpsim._rpc.codec import MAX_DEPTH, decode, encode
@@ -101,9 +101,10 @@ class FileStateStore:
         return sorted(filter(None, records), key=lambda record: record.id)
 
     def _read(self, path: Path) -> StoredPlugState | None:
-        if not path.exists():
+        try:
+            record = _parse(read_text(path, MAX_SIZE).encode(), str(path))
+        except MissingFile:  # asking first would race with another process's delete
             return None
-        record = _parse(read_text(path, MAX_SIZE).encode(), str(path))
         if path.name != (due := self._path(record.id).name):
             raise InputError(f"{path} holds the state of {record.id!r}; rename it to {due}")
         return record

@@ -59,6 +59,8 @@ def test_where_text_is_due_a_scalar_stays_as_typed(typed):
             '// why\n{"text": "a//b/*,]", /* c */ "tags": ["x",],}',
             {"text": "a//b/*,]", "tags": ["x"]},
         ),
+        ("text: |\n \n\n  \n    a\n", {"text": "\n\n\na\n"}),
+        ("text: |\n\ncount: 1", {"text": "", "count": 1}),
         ("{text: flow}", {"text": "flow"}),
         ("```yaml\ntext: pasted\n```\n", {"text": "pasted"}),
         ("%YAML 1.1\n---\ntext: no\n...\n---\n", {"text": "no"}),
