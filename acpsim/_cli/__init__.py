@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import TextIO
 
 from acpsim._base.errors import InputError, printable
 
@@ -24,6 +25,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand. Returns 0 if all is well, 1 if a check failed, 2 for bad usage or input."""
+    _open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for what the terminal's encoding lacks
     words = list(sys.argv[1:] if argv is None else argv)
@@ -37,15 +39,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = module.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader left, as `| head` does. Python would complain again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)  # its reader has left, as `| head` does
         return 141
     except (InputError, OSError) as error:
-        print(f"acpsim {name}: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        _finish(sys.stdout, "")
+        _finish(sys.stderr, f"acpsim {name}: {printable(str(error), keep_lines=True)}\n")
         return 2
     except KeyboardInterrupt:
         return 130
     return status
+
+
+def discard(stream: TextIO) -> None:
+    """Drop further output to a stream that has failed, or Python would fail on it at exit."""
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, stream.fileno())
+    os.close(null)
+
+
+def _finish(stream: TextIO, text: str) -> None:
+    try:
+        print(text, end="", file=stream, flush=True)
+    except OSError:
+        discard(stream)
+
+
+def _open_closed_streams() -> None:
+    """After `>&-`, the next file to be opened would take stdout's place."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, stream := open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
 
 
 def _choose_command(words: list[str]) -> str:
