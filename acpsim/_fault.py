@@ -61,7 +61,9 @@ class Stage:
     | `on_request_id(next_id) -> id` | for the id of each request to the client |
     | `on_answer(answer, call, result)` | for each result |
     | `on_cancel(steps, asking) -> list[Step]` | for what a cancelled turn plays before it ends |
-    | `on_shutdown(seconds) -> float` | at a signal or the end of stdin, for how long to live on |
+    | `on_options(options) -> Options` | for the agent's options, whenever they are set |
+    | `on_shutdown(seconds) -> float` | at the end of stdin, for how long to live on |
+    | `on_signal(survives) -> bool` | at a signal other than SIGKILL |
     """
 
     def __init__(self, setting: Any, fire: Callable[[], None], process: Process) -> None:
@@ -79,7 +81,7 @@ class Wire(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
     | `split_characters` | end a write inside a message's first multi-byte character |
     | `split_seed`, `delay_seed` | end writes, or pause up to 2 ms, at points drawn from a seed |
     | `ids` | request ids: `counted`, `uuid`, `reused` when free, `colliding` with the client's |
-    | `on_cancel` | `stop`; `hold` until permissions are answered; `ignore`; say `end_turn` |
+    | `on_cancel` | `stop`; `hold` until permissions are answered; `ignore`; `end_turn`; `error` |
     | `null_results` | send `null` for an empty result |
     | `answer_twice` | the method whose answer is repeated |
     | `outlive_shutdown` | ignore signals, and live this many seconds past the end of stdin |
@@ -93,7 +95,7 @@ class Wire(msgspec.Struct, frozen=True, kw_only=True, repr_omit_defaults=True):
     split_seed: int | None = None
     delay_seed: int | None = None
     ids: Literal["counted", "uuid", "reused", "colliding"] = "counted"
-    on_cancel: Literal["stop", "hold", "ignore", "end_turn"] = "stop"
+    on_cancel: Literal["stop", "hold", "ignore", "end_turn", "error"] = "stop"
     null_results: bool = False
     answer_twice: str | None = None
     outlive_shutdown: float | None = None

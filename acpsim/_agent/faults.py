@@ -5,8 +5,10 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any
 
+from msgspec.structs import replace
+
 from acpsim._agent.monitor import Monitor
-from acpsim._agent.options import check_option
+from acpsim._agent.options import Options, check_option
 from acpsim._agent.scheduler import Scheduler, Work
 from acpsim._agent.script.rules import Hook, Hooks, fixed_steps, read_hooks
 from acpsim._base.errors import InputError, shorten
@@ -120,6 +122,10 @@ class ActiveFaults:
         for each in faults:
             if not each.settings and not each.hooks:
                 monitor.fire(each.fault.name)
+
+    def applied_to(self, options: Options) -> Options:
+        changed: Options = self.wrap("on_options", lambda: replace(options, **self.options))()
+        return changed
 
     def agree_on(self, version: int) -> int:
         """The version to speak, where the handshake gives this one. Faults for others go off."""

@@ -2,31 +2,45 @@
 
 import argparse
 import inspect
+import textwrap
+from collections.abc import Sequence
 
-from acpsim._fault import Fault
+from acpsim._fault import TRANSPORTS, Fault
+from acpsim._protocol.versions import VERSIONS
 from acpsim._rpc.codec import encode
-from acpsim.faults._catalogue import ALL, MAKERS
+from acpsim.faults._catalogue import MAKERS, by_name, catalogue
 
-_FIELDS = ("name", "legality", "summary", "outcome", "needs", "rule")
+_FIELDS = (
+    *("name", "legality", "summary", "outcome", "needs", "rule"),
+    *("advice", "edition", "versions", "transports"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("names", nargs="*", default=[], metavar="NAME", help="explain these faults")
+    which.add_argument(
+        "--edition", type=int, metavar="N", help="list those up to this edition (default: newest)"
+    )
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="as JSON")
     form.add_argument("--markdown", action="store_true", help="as a Markdown table")
 
 
 def run(args: argparse.Namespace) -> int:
+    faults = list(map(by_name, args.names)) or catalogue(args.edition)
     if args.json:
-        faults = [
+        listed = [
             {name: getattr(fault, name) for name in _FIELDS} | {"parameters": _parameters(fault)}
-            for fault in ALL
+            for fault in faults
         ]
-        print(encode({"version": 1, "faults": faults}).decode())
+        print(encode({"version": 1, "faults": listed}).decode())
     elif args.markdown:
-        _print_markdown()
+        _print_markdown(faults)
+    elif args.names:
+        print("\n\n".join(map(_explanation, faults)))
     else:
-        _print_table()
+        _print_table(faults)
     return 0
 
 
@@ -35,26 +49,50 @@ def _parameters(fault: Fault) -> dict[str, object]:
     return {name: p.default for name, p in parameters.items() if name != "spawns"}
 
 
-def _print_markdown() -> None:
-    print("| Fault | Legality | On the wire | Outcome | Parameters | Needs | Breaks |")
-    print("|---|---|---|---|---|---|---|")
-    for fault in ALL:
-        parameters = [f"{name}={value!r}" for name, value in _parameters(fault).items()]
-        lists = (parameters, fault.needs, [fault.rule] if fault.rule else [])
-        quoted = [", ".join(f"`{item}`" for item in items) for items in lists]
-        cells = [f"`{fault.name}`", fault.legality, fault.summary, fault.outcome, *quoted]
-        print(f"| {' | '.join(cells)} |")
+def _only_for(fault: Fault) -> list[str]:
+    versions = [f"v{n}" for n in fault.versions if len(fault.versions) < len(VERSIONS)]
+    return versions + [name for name in fault.transports if len(fault.transports) < len(TRANSPORTS)]
 
 
-def _print_table() -> None:
+def _details(fault: Fault) -> dict[str, str]:
+    """What is particular to it, by label."""
+    details: dict[str, Sequence[str]] = {
+        "Only for": _only_for(fault),
+        "Needs": fault.needs,
+        "Outcome": [fault.outcome] if fault.outcome != "reply" else [],
+        "Breaks": [fault.rule] if fault.rule else [],
+        "Takes": [f"{name}={value!r}" for name, value in _parameters(fault).items()],
+    }
+    return {label: ", ".join(items) for label, items in details.items() if items}
+
+
+def _explanation(fault: Fault) -> str:
+    rows = {"On the wire": fault.summary, "Cause, cure": fault.advice, **_details(fault)}
+    lines = [f"{fault.name} ({fault.legality}, edition {fault.edition})"]
+    for label, text in rows.items():
+        lines += textwrap.wrap(text, 80, initial_indent=f"  {label:13}", subsequent_indent=" " * 15)
+    return "\n".join(lines)
+
+
+def _print_markdown(faults: Sequence[Fault]) -> None:
+    print("| Fault | Edition | Legality | On the wire | Usual cause, and cure | Details |")
+    print("|---|---|---|---|---|---|")
+    for fault in faults:
+        details = " ".join(f"{label} `{text}`." for label, text in _details(fault).items())
+        cells = [f"`{fault.name}`", str(fault.edition), fault.legality, fault.summary]
+        print(f"| {' | '.join([*cells, fault.advice, details])} |")
+
+
+def _print_table(faults: Sequence[Fault]) -> None:
     from rich.table import Column, Table
 
     from acpsim._cli.console import stdout_console
 
-    names = Column("Fault", no_wrap=True), Column("Legality", no_wrap=True)
+    names = (Column(name, no_wrap=True) for name in ("Fault", "Ed.", "Legality"))
     table = Table(*names, "On the wire", box=None)
-    for fault in ALL:
-        parameters = ", ".join(_parameters(fault))
-        summary = f"{fault.summary} ({parameters})" if parameters else fault.summary
-        table.add_row(fault.name, fault.legality, summary)
-    stdout_console().print(table)
+    for fault in faults:
+        only = f" ({', '.join(_only_for(fault))})" if _only_for(fault) else ""
+        table.add_row(fault.name, str(fault.edition), fault.legality, fault.summary + only)
+    console = stdout_console()
+    console.print(table)
+    console.print("\n`acpsim faults NAME` gives a fault's parameters, usual cause and cure.")

@@ -15,7 +15,7 @@ MAKERS: dict[str, Callable[..., Fault]] = {
     name.replace("_", "-"): maker
     for module in (_legal, _unspecified, _illegal, _network)
     for name, maker in vars(module).items()
-    if hasattr(maker, "__wrapped__") and maker.__module__ == module.__name__
+    if hasattr(maker, "__wrapped__") and maker.__module__.startswith(module.__name__)
 }
 
 

@@ -1,5 +1,9 @@
 """Breaches, and the agent's death. A client must recover or fail clearly, and not hang."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from acpsim._base.errors import InputError
 from acpsim.faults import _making
 from acpsim.faults._making import (
@@ -9,11 +13,12 @@ from acpsim.faults._making import (
     Seconds,
     Spawns,
     before,
+    chunk,
     fault,
     owes,
     wire,
 )
-from acpsim.steps import close_stdout, crash, raw, sleep, think, update
+from acpsim.steps import close_stdout, crash, raw, sleep, think
 
 
 @fault(
@@ -82,8 +87,7 @@ def duplicate_response(method: str = "session/new", *, spawns: Spawns = None) ->
     rule="schema",
 )
 def invalid_field(*, spawns: Spawns = None) -> Parts:
-    content = {"type": "text", "text": None}
-    return before(update({"sessionUpdate": "agent_message_chunk", "content": content}))
+    return before(chunk("agent_message_chunk", None))
 
 
 @fault(
@@ -134,7 +138,7 @@ def exit_at(
     before: Count | None = None,
     after: Count | None = None,
     inside: Count | None = None,
-    code: int = 1,
+    code: Annotated[int, Meta(ge=-64, lt=2**31)] = 1,  # below 0 it is a signal
     *,
     spawns: Spawns = None,
 ) -> Parts:
@@ -153,3 +157,16 @@ def exit_at(
     if method is not None:
         return _making.before(crash(code), method=method)
     return _making.before(think("Working"), crash(code))
+
+
+@fault(
+    "illegal",
+    "a cancelled turn ends with an error",
+    "An error leaves the session marked as busy or broken; after a cancel, take it for the end of "
+    "the turn.",
+    outcome="either",
+    rule="cancel-stop-reason",
+    edition=2,
+)
+def cancel_as_error(*, spawns: Spawns = None) -> Parts:
+    return wire(on_cancel="error") | owes(after="cancel")

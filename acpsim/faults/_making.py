@@ -8,15 +8,19 @@ from typing import Annotated, Any, ParamSpec
 import msgspec
 from msgspec import Meta
 
-from acpsim._base.errors import InputError, suggestion
+from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._fault import Fault, Legality, Owes, Stage, Wire
-from acpsim.steps import Steps, update
+from acpsim._rpc.messages import Json
+from acpsim.steps import Step, Steps, Turn, _flatten, update
 
 P = ParamSpec("P")
 Spawns = Sequence[int] | None
 Parts = dict[str, Any]
-Count = Annotated[int, Meta(ge=1)]
+# The upper limits refuse at once what would only exhaust the memory, or overflow.
+Size = Annotated[int, Meta(ge=1, le=2**28)]
+Count = Annotated[int, Meta(ge=1, le=10**8)]
 Seconds = Annotated[float, Meta(ge=0)]
+Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 EDITION_OF: dict[Callable[..., Fault], int] = {}  # known without making a fault, which may be large
 STDIO = ("stdio",)
@@ -35,6 +39,34 @@ def before(*steps: Steps, method: str = "session/prompt") -> Parts:
 
 def after(*steps: Steps, method: str = "session/prompt") -> Parts:
     return {"hooks": {method: {"after": steps}}}
+
+
+def before_each(steps_for: Callable[[Turn], Steps]) -> Parts:
+    """As `before`, for steps that hold an id which no other turn may have."""
+    return {"hooks": {"session/prompt": {"before": steps_for}}}
+
+
+def regardless(*steps: Steps) -> Step:
+    """Ask only as a trigger: the turn goes on even if the client denies with `cancelled`."""
+    return Step("regardless", {"steps": _flatten(steps)})
+
+
+def by_version(v1: Steps, v2: Steps) -> Step:
+    return Step("by_version", {"steps": {1: _flatten(v1), 2: _flatten(v2)}})
+
+
+def text_block(text: str | None) -> Json:
+    return {"type": "text", "text": text}
+
+
+def chunk(kind: str, text: str | None, **fields: Any) -> Step:
+    """A chunk as it is given. In v2 it is of a message of its own."""
+    plain = {"sessionUpdate": kind, "content": text_block(text), **fields}
+    return by_version(update(plain), update({**plain, "messageId": f"acpsim-{kind}"}))
+
+
+def tool_update(call_id: str, **fields: Any) -> Step:
+    return update({"sessionUpdate": "tool_call_update", "toolCallId": call_id, **fields})
 
 
 def wire(**settings: Any) -> Parts:
@@ -86,5 +118,5 @@ def _checked(name: str, signature: inspect.Signature, args: Any, kwargs: Any) ->
             try:
                 msgspec.convert(value, signature.parameters[key].annotation)
             except msgspec.ValidationError as error:
-                raise InputError(f"{name}: {key}={value!r}: {error}") from None
+                raise InputError(f"{name}: {key}={shorten(repr(value))}: {error}") from None
     return given

@@ -12,7 +12,7 @@ from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import cut_after_newlines
 from acpsim._rpc.messages import RequestId
 from acpsim._rpc.peer import Call
-from acpsim.steps import Step, hang, stop
+from acpsim.steps import Step, fail, hang, stop
 
 _MOST_PIECES = 256
 _LONGEST_PAUSE = 0.002
@@ -89,7 +89,8 @@ class _OnCancel(Stage):
             return steps(asking)
         self.fire()
         hold = Step("await_permissions", {})
-        return [{"hold": hold, "ignore": hang(), "end_turn": stop()}[self.setting], *steps(asking)]
+        first = {"hold": hold, "ignore": hang(), "end_turn": stop(), "error": fail("Aborted")}
+        return [first[self.setting], *steps(asking)]
 
 
 class _AnswerTwice(Stage):
@@ -112,6 +113,10 @@ class _OutliveShutdown(Stage):
     def on_shutdown(self, seconds: Callable[[], float | None]) -> float | None:
         self.fire()
         return float(self.setting)
+
+    def on_signal(self, survives: Callable[[], bool]) -> bool:
+        self.fire()
+        return True
 
 
 class _ExitPoint(Stage):

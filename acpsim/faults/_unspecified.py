@@ -1,18 +1,31 @@
 """Where the protocol is silent, or the agent is newer. A client should carry on."""
 
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from acpsim._fault import Stage
+from acpsim._rpc.peer import Call
 from acpsim.faults._making import (
     COMMANDS,
     STDIO,
     Parts,
     Seconds,
     Spawns,
-    after,
     before,
+    before_each,
+    by_version,
     fault,
     owes,
+    regardless,
+    staged,
+    text_block,
+    tool_update,
     wire,
 )
-from acpsim.steps import run, say, tool, update
+from acpsim.faults._rewriting import OtherEnding, Rewriter, Sent
+from acpsim.steps import Steps, Turn, ask, notify, request, run, tool, update
 
 
 @fault(
@@ -25,13 +38,23 @@ def early_update(*, spawns: Spawns = None) -> Parts:
     return before(COMMANDS, method="session/new")
 
 
+class _LateChunk(Rewriter):
+    def rewrite(self, sent: Sent) -> list[Any] | None:
+        # After a cancelled turn the protocol forbids it, and it would be another fault.
+        if not sent.ending or sent.ending.get("stopReason") in ("cancelled", "error"):
+            return None
+        ids = {"messageId": "acpsim-late"} if self.process.version == 2 else {}
+        late = text_block(" (a late chunk)")
+        return [sent.message, sent.beside("agent_message_chunk", content=late, **ids)]
+
+
 @fault(
     "unspecified",
-    "a message chunk comes after the prompt's result",
+    "a message chunk comes after the end of a turn that was not cancelled",
     "The turn's state is gone when the chunk comes; take updates at any time.",
 )
 def late_update(*, spawns: Spawns = None) -> Parts:
-    return after(say(" (a late chunk)"))
+    return staged(_LateChunk)
 
 
 @fault(
@@ -84,3 +107,112 @@ def shell_command(*, spawns: Spawns = None) -> Parts:
 )
 def ignore_shutdown(seconds: Seconds = 60, *, spawns: Spawns = None) -> Parts:
     return wire(outlive_shutdown=seconds) | owes(ends_agent=True)
+
+
+def _unannounced(turn: Turn) -> Steps:
+    call_id = f"unannounced-{turn.number}"
+    return [regardless(ask(tool_call_id=call_id)), tool_update(call_id, status="failed")]
+
+
+@fault(
+    "unspecified",
+    "a permission request and an update name a tool call that was never announced",
+    "The tool call is looked up, and is not there; create it at its first mention.",
+    edition=2,
+    versions=(1,),  # in v2 any update creates it
+)
+def unannounced_tool(*, spawns: Spawns = None) -> Parts:
+    return before_each(_unannounced)
+
+
+_TITLES = ("Search for apples", "Count the pears")
+
+
+def _one_id_twice(turn: Turn) -> Steps:
+    return [tool(title, tool_call_id=f"reused-{turn.number}") for title in _TITLES]
+
+
+@fault(
+    "unspecified",
+    "a finished tool call's id is used for another",
+    "Tool calls are kept by id alone, so the two merge; each tool_call begins a new one.",
+    rule="tool-id-reused",
+    edition=2,
+    versions=(1,),  # v2 has no way to tell the second from an update of the first
+)
+def tool_id_reuse(*, spawns: Spawns = None) -> Parts:
+    return before_each(_one_id_twice) | owes(shows_with=(_TITLES, _TITLES[::-1]))
+
+
+@fault(
+    "unspecified",
+    "the turn ends with a tool call in progress",
+    "The turn is held open until its tool calls end; close them when the turn ends.",
+    rule="tool-left-open",
+    edition=2,
+)
+def open_tool(*, spawns: Spawns = None) -> Parts:
+    return before(tool("Watch the files", status="in_progress"))
+
+
+@fault(
+    "unspecified",
+    "a message chunk comes for a session that this client never opened",
+    "An update's sessionId is never read; route by it, and drop what belongs to no session.",
+    rule="unknown-session",
+    edition=2,
+)
+def foreign_session(*, spawns: Spawns = None) -> Parts:
+    text = "This is for another session. "
+    v1 = {"sessionUpdate": "agent_message_chunk", "content": text_block(text)}
+    sent = (
+        notify("session/update", {"sessionId": "acpsim-foreign", "update": each})
+        for each in (v1, {**v1, "messageId": "acpsim-foreign"})
+    )
+    return before(by_version(*sent)) | owes(hides=(text,))
+
+
+@fault(
+    "unspecified",
+    "a notification and a request have vendor names with no leading underscore",
+    "Only names with an underscore reach the fallback; answer any unknown request with -32601, "
+    "and skip any unknown notification.",
+    rule="unknown-method",
+    edition=2,
+)
+def vendor_method(*, spawns: Spawns = None) -> Parts:
+    return before(notify("acpsim/status", {}), request("acpsim/drainQueue", {}))
+
+
+@fault(
+    "unspecified",
+    "the stop reason is from a newer protocol",
+    "Stop reasons are a closed list; take an unknown one for the end of the turn, and keep the "
+    "reply.",
+    rule="schema",
+    edition=2,
+)
+def unknown_stop_reason(reason: str = "goal_reached", *, spawns: Spawns = None) -> Parts:
+    return staged(OtherEnding, {"stopReason": reason})
+
+
+class _UnknownAuthMethod(Stage):
+    def on_options(self, options: Callable[[], Any]) -> Any:
+        newer = {"id": "device", "name": "Log in on another device", "type": "device_code"}
+        given = options()
+        return replace(given, auth_methods=[*(given.auth_methods or ["login"]), newer])
+
+    def on_answer(self, answer: Callable[[Call, Any], None], call: Call, result: Any) -> None:
+        if call.method == "initialize":
+            self.fire()
+        answer(call, result)
+
+
+@fault(
+    "unspecified",
+    "an auth method is of a type from a newer protocol",
+    "The types of auth method are a closed list; skip a method that you do not know.",
+    edition=2,
+)
+def unknown_auth_method(*, spawns: Spawns = None) -> Parts:
+    return staged(_UnknownAuthMethod)

@@ -178,7 +178,7 @@ def test_the_command_lists_them_and_the_docs_hold_its_table():
     def listing(*flags):
         return subprocess.check_output([*ACPSIM, "faults", *flags], text=True)
 
-    names = [fault.name for fault in faults.ALL]
+    names = [fault.name for fault in faults.catalogue()]
     assert set(names) <= set(listing().split())
     assert [fault["name"] for fault in json.loads(listing("--json"))["faults"]] == names
     assert listing("--markdown") in (Path(__file__).parents[2] / "docs/faults.md").read_text()
