@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,14 +16,15 @@ from acpsim._base.runtime import current_loop
 from acpsim._base.tasks import Tasks
 from acpsim._client.choices import Elicit, Permissions, check_choices
 from acpsim._client.connection import Connection
+from acpsim._client.handshake import calls_for, negotiate
 from acpsim._client.responder import Responder, withdraw
 from acpsim._client.session import ClientSession
 from acpsim._client.transport import Transport
-from acpsim._client.v1 import calls as v1
-from acpsim._client.version import Version
+from acpsim._client.version import Request
 from acpsim._host.contract import Host
 from acpsim._process.spawn import HostProcess, StrPath
-from acpsim._protocol.events import Handshake, Opening, Subagent, Update
+from acpsim._protocol.events import Opening, Subagent, Update
+from acpsim._protocol.versions import VERSIONS, dialect_for
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
 from acpsim._transcript.transcript import Transcript
@@ -46,6 +47,7 @@ class FakeClient:
     - `methods` adds or overrides methods that the agent can call.
     - `grace` is how many seconds the agent gets to end a cancelled turn, to exit after the end of
       its stdin, and to exit after SIGTERM.
+    - `versions` are the versions of ACP that it speaks. It asks for the newest, and falls back.
 
     Functions may be sync or async. RpcError in one is the answer; any other exception is raised,
     once, from the client's call that is waiting, or its next one, or the end of the block.
@@ -65,15 +67,16 @@ class FakeClient:
         elicit: Elicit | None = None,
         methods: Mapping[str, Callable[..., Any]] | None = None,
         grace: float = 5,
+        versions: Collection[int] = (1,),
     ) -> None:
         _check_options(process, host, capabilities, auth, methods, grace)
         check_choices(permissions, elicit)
+        _check_versions(versions)
         self.process = process
         self.transcript = Transcript("client")
-        self._version: Version = v1
-        eliciting: Json = {} if elicit is None else {"elicitation": {"form": {}, "url": {}}}
-        defaults = self._version.capabilities(host is not None) | eliciting
-        self.capabilities = _merged(defaults, capabilities or {})
+        wishes = host is not None, elicit is not None, dict(capabilities or {})
+        self._offers = {number: calls_for(number).capabilities(*wishes) for number in versions}
+        self.capabilities = self._offers[max(versions)]
         self.initialize_result: Json = {}
         self._host, self._permissions, self._elicit = host, permissions, elicit
         self._auth, self._methods, self._grace = auth, dict(methods or {}), grace
@@ -84,15 +87,8 @@ class FakeClient:
         if self._opened:
             raise AcpsimError("a fake client opens once; make a new one for a new process")
         tasks, log = Tasks(), self.transcript._log(1, current_loop().now)
-        self._opened = Connection(Transport(self.process, tasks, log, self._grace))
+        self._opened = Connection(Transport(self.process, tasks, log, self._grace), calls_for(1))
         self._opened.transport.peer.on_call = self._take
-        served = (
-            self._version.serve(self._host, tasks, self._cwd_of) if self._host is not None else {}
-        )
-        choices = self._permissions, self._elicit, self._methods
-        self._responder = Responder(
-            tasks, self._opened.traffic.dialect, self.capabilities, *choices, served
-        )
         try:
             await self._initialize()
             await self._authenticate()
@@ -130,9 +126,10 @@ class FakeClient:
     async def new_session(self, cwd: StrPath, **params: Any) -> ClientSession:
         """Open a session. `params` are further fields, such as `mcp_servers`."""
         params = _opening(cwd, params)
-        result = await self._call(*self._version.open_session("new", params))
+        result = await self._call(*self._connection.version.open_session("new", params))
         session = self._session(result["sessionId"])
         session.cwd, session.result = params["cwd"], result
+        session._note_options(result)
         return session
 
     async def load_session(self, session_id: str, cwd: StrPath, **params: Any) -> ClientSession:
@@ -164,31 +161,39 @@ class FakeClient:
         return self._opened
 
     async def _initialize(self) -> None:
-        method, params = self._version.handshake(self.capabilities)
-        answer, _ = await self._connection.ask(method, params)
-        if isinstance(answer.meaning, Handshake) and answer.meaning.version not in (None, 1):
-            raise AcpsimError(
-                f"the agent speaks protocol version {answer.meaning.version}, "
-                "and fake_client only version 1"
-            )
-        self.initialize_result = self._connection.accept(method, answer.result)
+        def request_for(number: int) -> Request:
+            self._speak(number, self._offers[number])
+            return self._connection.version.handshake(self.capabilities)
+
+        asked, agreed, self.initialize_result = await negotiate(
+            self._connection, self._offers, request_for
+        )
+        self._speak(agreed, self._offers[asked])
+
+    def _speak(self, number: int, capabilities: Json) -> None:
+        version, tasks = calls_for(number), self._connection.transport.tasks
+        self._connection.version, self.capabilities = version, capabilities
+        served = version.serve(self._host, tasks, self._cwd_of) if self._host is not None else {}
+        choices = self._permissions, self._elicit, self._methods
+        self._responder = Responder(tasks, dialect_for(number), capabilities, *choices, served)
 
     async def _authenticate(self) -> None:
-        usable = self._version.logins(self.initialize_result)
+        usable = self._connection.version.logins(self.initialize_result)
         if isinstance(self._auth, str):
             if self._auth not in usable:
                 hint = suggestion(self._auth, usable) or "; it offers none, so leave `auth` out"
                 raise InputError(f"auth={self._auth!r}: the agent offers no such method{hint}")
-            await self._call(*self._version.login(self._auth))
+            await self._call(*self._connection.version.login(self._auth))
         elif self._auth and usable:
-            await self._call(*self._version.login(usable[0]))
+            await self._call(*self._connection.version.login(usable[0]))
 
     async def _reopen(self, how: Opening, session_id: str, params: Json) -> ClientSession:
-        request = self._version.open_session(how, {"sessionId": session_id, **params})
+        request = self._connection.version.open_session(how, {"sessionId": session_id, **params})
         self._connection.check(*request)
         session = self._session(session_id)
         earlier = len(session.updates)
         session.result, session.cwd = await self._call(*request), params["cwd"]
+        session._note_options(session.result)
         if how == "load":
             session.updates = session.updates[earlier:]
         return session
@@ -202,6 +207,8 @@ class FakeClient:
         if isinstance(meaning, Update) and meaning.session is not None and not call.is_request:
             session = self._session(meaning.session)
             session.updates.append(meaning.fields)
+            if type(meaning) is Update:  # of no kind that has a type of its own
+                session._note_options(meaning.fields)
             if isinstance(meaning, Subagent):
                 self._connection.parents.setdefault(meaning.child, session.id)
                 child = self._session(meaning.child)  # its terminals need a folder
@@ -246,16 +253,10 @@ def _check_options(
         check_methods(methods)
 
 
-def _merged(base: Json, changes: Mapping[str, Any]) -> Json:
-    merged = dict(base)
-    for key, value in changes.items():
-        if value is None:
-            merged.pop(key, None)
-        elif isinstance(value, Mapping) and isinstance(merged.get(key), dict):
-            merged[key] = _merged(merged[key], value)
-        else:
-            merged[key] = value
-    return merged
+def _check_versions(versions: Any) -> None:
+    is_list = isinstance(versions, Collection) and len(versions) > 0
+    if not is_list or not all(type(number) is int and number in VERSIONS for number in versions):
+        raise InputError(f"versions={shorten(repr(versions))}: use [1], [2] or [1, 2]")
 
 
 def _opening(cwd: StrPath, params: Json) -> Json:

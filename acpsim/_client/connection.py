@@ -9,7 +9,17 @@ import anyio
 from acpsim._base.errors import AcpsimError, InputError, RpcError
 from acpsim._client.responder import withdraw
 from acpsim._client.transport import Transport
-from acpsim._protocol.events import Cancel, CloseSession, Handshake, Meaning, Prompt, session_of
+from acpsim._client.version import Version
+from acpsim._protocol.events import (
+    AskPermission,
+    Cancel,
+    CloseSession,
+    Handshake,
+    Meaning,
+    Prompt,
+    WorkState,
+    session_of,
+)
 from acpsim._rpc.messages import Json, error_from_json, error_to_json
 from acpsim._rpc.peer import Call
 from acpsim._traffic import exchanges
@@ -17,12 +27,15 @@ from acpsim._traffic.exchanges import Answer, Turn
 
 
 class Connection:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, version: Version) -> None:
         self.transport = transport
+        self.version = version
         self.traffic = exchanges.Connection()
         self.parents: dict[str, str] = {}  # of the subagents' sessions
         self._offered: Json = {}
         self._cancelled: dict[Turn, bool] = {}  # whether it is overdue
+        self._has_background: dict[str | None, bool] = {}
+        transport.on_loss = self._fail_turns
 
     def check(self, method: str, params: Json) -> None:
         """Refuse to break a rule."""
@@ -86,16 +99,31 @@ class Connection:
         if turn.ended is None:
             await self._until(lambda: turn.ended is not None, turn, own)
 
+    def abandon(self, turn: Turn) -> None:
+        """Cancel a turn that nobody waits for any more."""
+        if turn.ended is None and turn not in self._cancelled:
+            self._notify(*self.traffic.dialect.write(Cancel(turn.session)))
+
     def hear(self, call: Call) -> Meaning | None:
         """What a call from the agent means. An update is added to its turn."""
         if call.is_request:
-            return self.traffic.dialect.read_call(call.method, call.params)
+            meaning = self.traffic.dialect.read_call(call.method, call.params)
+            if isinstance(meaning, AskPermission) and (change := self.version.change_in(meaning)):
+                self.traffic.turns.update(change, 0)
+            return meaning
         exchange = self.traffic.take("agent", {"method": call.method, "params": call.params})
-        return exchange.meaning if exchange else None
+        meaning = exchange.meaning if exchange else None
+        if type(meaning) is WorkState:
+            self._has_background[meaning.session] = self.version.lists_background(meaning)
+        return meaning
 
     def crosses_cancel(self, call: Call) -> bool:
         """Whether `call` belongs to a turn that has been cancelled, and has not ended yet."""
-        return any(t.ended is None and t.session in self._owners(call) for t in self._cancelled)
+        return any(t.ended is None and self._is_of_turn(call, t.session) for t in self._cancelled)
+
+    def _is_of_turn(self, call: Call, session_id: str | None) -> bool:
+        """Beside background work, only the agent knows whose a question is, and withdraws it."""
+        return not self._has_background.get(session_id) and session_id in self._owners(call)
 
     def _owners(self, call: Call) -> set[str]:
         """The session of `call` and, if that is a subagent's, all those above it."""
@@ -116,26 +144,34 @@ class Connection:
         try:
             await self.transport.until(lambda: condition() or self._cancelled.get(turn))
         except BaseException:
-            if own and turn.ended is None and turn not in self._cancelled:
-                self._notify(*self.traffic.dialect.write(Cancel(turn.session)))
+            if own:
+                self.abandon(turn)
             raise
         if not condition():
             cancel, _ = self.traffic.dialect.write(Cancel(turn.session))
+            left = "unfinished" if turn.accepted else "unanswered"
             raise AcpsimError(
-                f"the agent left a prompt of session {turn.session!r} unanswered for "
+                f"the agent left a prompt of session {turn.session!r} {left} for "
                 f"{self.transport.grace:g} s after {cancel}; if it is only slow, "
                 "give fake_client a longer `grace`"
             )
 
     def _notify(self, method: str, params: Any) -> None:
         _send(method, partial(self.transport.peer.notify, method, params))
-        if isinstance(meaning := self.traffic.dialect.read_call(method, params), Cancel):
-            self._cancel_turns(meaning.session)
+        exchange = self.traffic.take("client", {"method": method, "params": params})
+        if exchange and isinstance(exchange.meaning, Cancel):
+            self._cancel_turns(exchange.meaning.session)
+
+    def _fail_turns(self, error: RpcError) -> None:
+        """The message that was lost may be the one that ended them."""
+        for turns in list(self.traffic.turns.open.values()):
+            for turn in turns[:]:
+                self.traffic.turns.answer(turn, None, error_to_json(error), 0)
 
     def _cancel_turns(self, session_id: str | None) -> None:
         for call in list(self.transport.peer.incoming.values()):
-            if session_id in self._owners(call):
-                withdraw(call, self.hear(call))
+            if self._is_of_turn(call, session_id):
+                withdraw(call, self.traffic.dialect.read_call(call.method, call.params))
         for turn in self.traffic.turns.open.get(session_id, ()):
             if turn not in self._cancelled and not self.transport.ended:
                 self._cancelled[turn] = False

@@ -8,32 +8,53 @@ import anyio
 
 from acpsim._base.errors import AcpsimError, InputError, shorten
 from acpsim._client.connection import Connection
-from acpsim._protocol.events import Cancel, Prompt
+from acpsim._client.settings import Settings
+from acpsim._client.version import Request
+from acpsim._protocol.events import Cancel, Prompt, ToolChange
 from acpsim._protocol.versions import dialect_for
-from acpsim._rpc.messages import Json
+from acpsim._rpc.messages import Json, error_from_json
 from acpsim._traffic.content import Content
+from acpsim._traffic.turns import Turn
 
 
 @dataclass(frozen=True)
 class Reply:
-    """One turn: the session's updates between a prompt and its result, and that whole result.
+    """One turn: the session's updates from a prompt to the turn's end, and the prompt's result.
 
-    `text` joins the text of its `agent_message_chunk` updates, and so holds no thoughts.
+    `text` joins the agent's messages as their last updates left them, and so holds no thoughts.
     """
 
     text: str
     stop_reason: str
     updates: list[Json] = field(repr=False)
     result: Json = field(repr=False)
-    _version = 1
 
     @property
     def tool_calls(self) -> list[Json]:
         """Each tool call as its last update left it, in the order in which they began."""
-        return [call.fields for call in self._content().tool_calls]
+        return [dict(call.fields) for call in self._content().tool_calls]
 
     def _content(self) -> Content:
-        return Content(dialect_for(self._version).read_update(None, u) for u in self.updates)
+        merged: Content | None = vars(self).get("_merged")
+        return merged or _content_of(self.updates)
+
+
+def reply_to(turn: Turn, result: Json) -> Reply:
+    """The reply of a turn that has ended. A turn that failed raises its RpcError."""
+    if turn.error or (turn.accepted and turn.stop_reason == "error"):
+        raise error_from_json(
+            turn.error or {"message": "The turn failed, and the agent gave no cause"}
+        )
+    # A change with no kind came in a request for permission, and not as an update.
+    updates = [u.fields for u in turn.updates if u.kind or not isinstance(u, ToolChange)]
+    content = turn.content()
+    reply = Reply(content.text, turn.stop_reason or "end_turn", updates, result)
+    vars(reply)["_merged"] = content  # as its version merges updates
+    return reply
+
+
+def _content_of(updates: list[Json]) -> Content:
+    return Content(dialect_for().read_update(None, update) for update in updates)
 
 
 class _Client(Protocol):
@@ -55,6 +76,7 @@ class ClientSession:
         self.updates: list[Json] = []
         self._connection = client._connection
         self._one_at_a_time = anyio.Lock(fast_acquire=True)
+        self._options: Json = {}  # the last result or update that listed the config options
 
     async def prompt(self, prompt: str | Json | Sequence[str | Json]) -> Reply:
         """Send a text or content blocks, and wait for the turn's end.
@@ -74,12 +96,17 @@ class ClientSession:
                 await connection.until_ended(earlier, own=False)
             answer, turn = await connection.ask(method, params)
             assert turn
-            await connection.until_ended(turn)
-        if turn.stop_reason is None:  # any text passes, as a newer agent may know more reasons
-            shown = shorten(repr(answer.result), 200)
-            raise AcpsimError(f"the agent's answer to {method} has no stopReason: {shown}")
-        updates = [update.fields for update in turn.updates]
-        return Reply(turn.content().text, turn.stop_reason, updates, answer.result)
+            if turn.accepted:
+                try:
+                    connection.accept(method, answer.result)
+                except AcpsimError:
+                    connection.abandon(turn)
+                    raise
+                await connection.until_ended(turn)
+            elif turn.stop_reason is None:  # any text passes, as a newer agent may know more
+                shown = shorten(repr(answer.result), 200)
+                raise AcpsimError(f"the agent's answer to {method} has no stopReason: {shown}")
+        return reply_to(turn, answer.result)
 
     async def cancel(self) -> None:
         """Send `session/cancel`, and answer the turn's open questions as cancelled.
@@ -116,6 +143,23 @@ class ClientSession:
                 f"the session has {', '.join(map(repr, kinds)) or 'no updates'}"
             )
         return found[count - 1]
+
+    async def _set_mode(self, mode: str) -> None:
+        await self._set(self._settings().mode(mode))
+
+    async def _set_config(self, option: str, value: str) -> None:
+        await self._set(self._settings().option(option, value))
+
+    def _settings(self) -> Settings:
+        return Settings(self._connection.version, self.id, self.result, self._options)
+
+    async def _set(self, request: Request) -> None:
+        answer, _ = await self._connection.ask(*request)
+        self._note_options(answer.result)
+
+    def _note_options(self, body: object) -> None:
+        if type(body) is dict and "configOptions" in body:
+            self._options = body
 
     def __repr__(self) -> str:
         return f"<ClientSession {self.id!r} with {len(self.updates)} updates>"

@@ -37,6 +37,7 @@ class Transport:
     ) -> None:
         assert process.stdin is not None and process.stdout is not None
         self.peer = Peer(self._queue)
+        self.on_loss: Callable[[RpcError], None] = lambda _: None  # of a message, any at all
         self.tasks = tasks
         self.grace = grace
         self.ended: AcpsimError | None = None
@@ -151,6 +152,7 @@ class Transport:
     def _fail_requests(self, error: RpcError) -> None:
         while self.peer.outgoing:
             self.peer.outgoing.popitem()[1](None, error)
+        self.on_loss(error)
 
     async def _drain(self) -> None:
         try:

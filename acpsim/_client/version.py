@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 from acpsim._base.tasks import Tasks
 from acpsim._host.contract import Host
-from acpsim._protocol.events import Opening
+from acpsim._protocol.events import AskPermission, Opening, ToolChange, WorkState
 from acpsim._rpc.messages import Json
 
 Request: TypeAlias = tuple[str, Json]
@@ -18,7 +18,10 @@ INFO = {"name": "acpsim", "version": "1"}
 class Version(Protocol):
     """The module `calls` in a version's folder."""
 
-    def capabilities(self, has_host: bool) -> Json: ...
+    OPTION_ID: str  # the key of a config option's id
+
+    def capabilities(self, has_host: bool, elicits: bool, changes: Json) -> Json:
+        """What the client advertises, with the user's `changes`."""
 
     def handshake(self, capabilities: Json) -> Request: ...
 
@@ -29,5 +32,16 @@ class Version(Protocol):
 
     def open_session(self, how: Opening, params: Json) -> Request: ...
 
+    def modes(self, opened: Json, session_id: str) -> dict[str, Request]:
+        """The modes that are no config option, each with the request that sets it."""
+
+    def set_option(self, session_id: str, name: str, value: str | bool) -> Request: ...
+
     def serve(self, host: Host, tasks: Tasks, folder_of: FolderOf) -> Handlers:
         """The methods that a host answers."""
+
+    def change_in(self, question: AskPermission) -> ToolChange | None:
+        """The change to a tool call that a request for permission counts as."""
+
+    def lists_background(self, state: WorkState) -> bool:
+        """Whether the session has work that a cancel does not stop."""

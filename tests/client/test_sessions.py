@@ -250,3 +250,10 @@ async def test_use_outside_the_block_is_explained():
         await client.new_session("/project")
     with pytest.raises(AcpsimError, match="opens once"):
         await client.__aenter__()
+
+
+@pytest.mark.parametrize("versions", [[], [3], [True], "2", 2, None])
+async def test_bad_versions(versions):
+    async with await fake_agent().spawn(SPEC) as process:
+        with pytest.raises(InputError, match=r"use \[1\], \[2\] or \[1, 2\]"):
+            fake_client(process, versions=versions)

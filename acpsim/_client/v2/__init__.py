@@ -1,0 +1,1 @@
+"""The fake client's side of ACP v2."""
