@@ -73,14 +73,5 @@ def test_a_handshake_imports_neither_the_judge_nor_other_topics():
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     topics = {name.rpartition(".")[2] for name in loaded if ".types." in name}
-    assert topics == {
-        "v1",
-        "methods",
-        "table",
-        "dialect",
-        "events",
-        "types",
-        "shapes",
-        "initialization",
-    }
+    assert topics == {"initialization"}
     assert not any(name.startswith("acpsim._judge") for name in loaded)
