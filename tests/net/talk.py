@@ -19,7 +19,7 @@ def fetch(url, method="GET", body=None, **headers):
             response.data = response.read()
     finally:
         connection.close()
-    is_json = "json" in response.headers.get("content-type", "") and response.data
+    is_json = response.headers.get_content_type() == "application/json" and response.data
     response.json = json.loads(response.data) if is_json else None
     return response
 

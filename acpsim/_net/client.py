@@ -1,0 +1,150 @@
+"""The client's side of HTTP and WebSocket. It uses no proxy, and follows no redirect."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from http.client import responses
+from http.cookies import CookieError, SimpleCookie
+from ssl import SSLContext, create_default_context
+from urllib.parse import quote, urlsplit
+
+import anyio
+import h11
+import wsproto
+from anyio.abc import ByteStream
+from wsproto import events
+from wsproto.utilities import RemoteProtocolError
+
+from acpsim._base.errors import InputError, printable, shorten
+from acpsim._net.http import GONE, Channel, Headers, HttpError, read_headers, write_headers
+from acpsim._net.websocket import WebSocket
+
+_PORTS = {"ws": 80, "http": 80, "wss": 443, "https": 443}
+
+
+class Response:
+    def __init__(self, channel: Channel, head: h11.Response) -> None:
+        self._channel = channel
+        self.status = head.status_code
+        self.headers = read_headers(head.headers)
+
+    async def read(self) -> bytes:
+        return await self._channel.receive_body()
+
+    async def read_some(self) -> bytes:
+        """The next piece of the body, or nothing at its end."""
+        event = await self._channel.receive()
+        return bytes(event.data) if isinstance(event, h11.Data) else b""
+
+    async def refusal(self, what: str) -> ConnectionError:
+        return _refusal(what, self.status, await self.read_some())
+
+
+class Client:
+    """Speaks to one URL, and returns the cookies that it is given.
+
+    Whatever goes wrong on the network is a ConnectionError. No message shows the URL's query, or
+    the value of a header, as they may be secrets.
+    """
+
+    def __init__(self, url: str, headers: Headers, ssl: SSLContext | None) -> None:
+        try:
+            parts = urlsplit(url)
+            self._address = parts.hostname or "", parts.port or _PORTS[parts.scheme]
+            self._host = parts.netloc.encode("idna").decode()
+        except (KeyError, ValueError):
+            parts = urlsplit("")
+        if not parts.hostname or "@" in parts.netloc:
+            raise InputError(
+                "the URL must be ws://, wss://, http:// or https://, a host with no user name, "
+                "and a path, as in ws://127.0.0.1:8000/acp"
+            )
+        for name, value in headers.items():
+            try:
+                write_headers({name: value})
+            except (h11.LocalProtocolError, AttributeError):
+                raise InputError(f"the header {name!r} is not one line of text") from None
+        is_secure = _PORTS[parts.scheme] == 443
+        if ssl and not is_secure:
+            raise InputError(f"ssl is given, but {parts.scheme}:// has no TLS; add an s to that")
+        self.name = f"{parts.scheme}://{parts.netloc}{parts.path}"
+        self.is_websocket = parts.scheme.startswith("ws")
+        target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        self._target = quote(target, "%/?&=+:;,@$!*'()")
+        self._headers = headers
+        self._ssl = (ssl or create_default_context()) if is_secure else None
+        self._cookies = SimpleCookie()
+
+    async def dial(self) -> ByteStream:
+        try:
+            if self._ssl is None:
+                return await anyio.connect_tcp(*self._address)
+            return await anyio.connect_tcp(
+                *self._address, ssl_context=self._ssl, tls_standard_compatible=False
+            )
+        except GONE as error:
+            cause = error.__cause__ or error
+            while isinstance(cause, BaseExceptionGroup):  # one for each address of the host
+                cause = cause.exceptions[0]
+            raise ConnectionError(f"cannot connect to {self.name}: {_describe(cause)}") from error
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, headers: Headers, body: bytes = b""
+    ) -> AsyncIterator[Response]:
+        """Each has a connection of its own, so none is ever sent into one that is closing."""
+        given = {name.lower(): value for name, value in self._headers.items()}
+        jar = [f"{cookie.key}={cookie.coded_value}" for cookie in self._cookies.values()]
+        cookies = "; ".join(filter(None, [given.get("cookie"), *jar]))
+        own = {"Connection": "close"} | ({"Cookie": cookies} if cookies else {})
+        own |= {"Content-Length": str(len(body))} if body else {}
+        whole = write_headers({"Host": self._host}, self._headers, headers, own)
+        async with await self.dial() as stream:
+            channel = Channel(stream, h11.CLIENT)
+            try:
+                sent = h11.Request(method=method, target=self._target, headers=whole)
+                await channel.send(sent, h11.Data(data=body), h11.EndOfMessage())
+                while not isinstance(head := await channel.receive(), h11.Response):
+                    pass
+                for name, value in head.headers:
+                    if name == b"set-cookie":
+                        with suppress(CookieError):
+                            self._cookies.load(value.decode("latin-1").partition(";")[0])
+                yield Response(channel, head)
+            except ConnectionError:
+                raise
+            except (*GONE, h11.RemoteProtocolError, HttpError) as error:
+                raise ConnectionError(f"a {method} broke off: {_describe(error)}") from error
+
+    async def open_websocket(self) -> WebSocket:
+        stream = await self.dial()
+        try:
+            return await self._upgrade(stream)
+        except BaseException:
+            await anyio.aclose_forcefully(stream)
+            raise
+
+    async def _upgrade(self, stream: ByteStream) -> WebSocket:
+        protocol, what = wsproto.WSConnection(wsproto.ConnectionType.CLIENT), self.name
+        (_, host), *extra = write_headers({"Host": self._host}, self._headers)
+        asked = events.Request(host.decode(), self._target, extra_headers=extra)
+        try:
+            await stream.send(protocol.send(asked))
+            while not (answer := next(protocol.events(), None)):
+                protocol.receive_data(await stream.receive())
+        except (*GONE, RemoteProtocolError) as error:
+            raise ConnectionError(f"{what} gave no WebSocket: {_describe(error)}") from error
+        if isinstance(answer, events.RejectConnection):
+            raise _refusal(
+                what, answer.status_code, getattr(next(protocol.events(), 0), "data", b"")
+            )
+        return WebSocket(stream, protocol)
+
+
+def _refusal(what: str, status: int, body: bytes) -> ConnectionError:
+    said = printable(shorten(body.decode(errors="replace").strip(), 300))
+    refused = f"{what} was refused with {status} {responses.get(status, '')}".rstrip()
+    return ConnectionError(f"{refused}: {said}" if said else refused)
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) or "the server hung up"
