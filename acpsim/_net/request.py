@@ -68,8 +68,8 @@ class Request:
         headers = {"Content-Type": EVENT_STREAM, "Cache-Control": "no-cache"}
         await self._channel.send(self._response(200, headers))
 
-    async def write(self, data: bytes) -> None:
-        await self._channel.send(h11.Data(data=data))
+    async def write(self, *chunks: bytes) -> None:
+        await self._channel.send(*(h11.Data(data=chunk) for chunk in chunks))
 
     async def end(self) -> None:
         await self._channel.send(h11.EndOfMessage())

@@ -4,9 +4,12 @@ import socket
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
+from contextvars import Context
+from functools import partial
 from typing import Self
 
 import anyio
+import anyio.lowlevel
 import h11
 from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
@@ -15,6 +18,7 @@ from acpsim._base.runtime import current_loop
 from acpsim._net.guard import Guard
 from acpsim._net.http import GONE, JSON, MAX_HEAD, Channel, HttpError, hang_up
 from acpsim._net.request import Request
+from acpsim._process.background import _SeparateLoop
 from acpsim._rpc.codec import encode
 
 LOOPBACK = "127.0.0.1"
@@ -39,8 +43,10 @@ class Server:
         name = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
         self.url = f"http://{f'[{name}]' if ':' in name else name}:{listening.getsockname()[1]}"
         ready = threading.Event()
+        options = {"loop_factory": _SeparateLoop}
+        run = partial(anyio.run, self._run, listening, ready, backend_options=options)
         self._thread = threading.Thread(
-            target=anyio.run, args=(self._run, listening, ready), name=self.url, daemon=True
+            target=Context().run, args=[run], name=self.url, daemon=True
         )
         self._thread.start()
         ready.wait()
@@ -48,7 +54,8 @@ class Server:
     def close(self) -> None:
         """Stop listening, and drop every connection. It may be called again."""
         self._loop.call_soon(self._tasks.cancel_scope.cancel)
-        self._thread.join()
+        if not self._loop.is_current():  # a script's function may close its own agent
+            self._thread.join()
         errors, self._errors = self._errors, []
         raise_first(errors)
 
@@ -77,7 +84,7 @@ class Server:
     async def _run(self, listening: socket.socket, ready: threading.Event) -> None:
         listener = await SocketListener.from_socket(listening)
         async with listener, anyio.create_task_group() as self._tasks:
-            self._loop = current_loop()
+            self._loop, self._token = current_loop(), anyio.lowlevel.current_token()
             ready.set()
             while True:
                 try:

@@ -1,0 +1,1 @@
+"""The fake agent over WebSocket and HTTP, with its controls."""
