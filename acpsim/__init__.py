@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 __all__ = [
     "AcpsimError",
     "AgentExited",
+    "AgentServer",
     "AgentSpawnSpec",
     "ClientSession",
     "ExecCall",
@@ -29,6 +30,7 @@ __all__ = [
     "SweepReport",
     "Transcript",
     "Violation",
+    "connect",
     "fake_agent",
     "fake_client",
     "install_agent",
@@ -56,6 +58,8 @@ _HOMES = {
     "_agent.agent": "FakeAgent fake_agent",
     "_client.session": "ClientSession Reply",
     "_client.client": "FakeClient fake_client",
+    "_connect": "connect",
+    "_serve.server": "AgentServer",
     "_explore.sweep": "SweepReport sweep_crashes",
     "_explore.shrink": "shrink_chaos",
 }
@@ -67,6 +71,7 @@ if TYPE_CHECKING:
     from acpsim._base.virtual_time import virtual_time
     from acpsim._client.client import FakeClient, fake_client
     from acpsim._client.session import ClientSession, Reply
+    from acpsim._connect import connect
     from acpsim._explore.shrink import shrink_chaos
     from acpsim._explore.sweep import SweepReport, sweep_crashes
     from acpsim._host.contract import (
@@ -84,6 +89,7 @@ if TYPE_CHECKING:
     from acpsim._judge.rules import Violation
     from acpsim._process.messages import message_stream
     from acpsim._process.spawn import AgentSpawnSpec, HostProcess
+    from acpsim._serve.server import AgentServer
     from acpsim._transcript.transcript import Transcript
 else:
 

@@ -10,6 +10,7 @@ import pytest
 
 from acpsim import fake_agent, install_agent
 from acpsim.cases import load_case
+from acpsim.services import http_service, model_service
 from tests.node import ACPX, needs_node
 
 ROOT = Path(__file__).parents[1]
@@ -67,6 +68,8 @@ def test_yaml_blocks_load(tmp_path):
     for path in paths:
         if path.name.endswith(".acp.yaml"):
             assert load_case(path).name
+        elif service := {"routes.yaml": http_service, "model.yaml": model_service}.get(path.name):
+            service(path).close()
         elif path.name != "typo.yaml":  # it shows an error, which the commands' test checks
             assert fake_agent(script=path).received == []
 
