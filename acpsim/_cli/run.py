@@ -4,13 +4,11 @@ import argparse
 import os
 import re
 import shutil
-import signal
 import sys
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
-import anyio
 import msgspec
 from rich.console import Console
 from rich.text import Text
@@ -18,23 +16,28 @@ from rich.text import Text
 from acpsim._base.errors import InputError, printable
 from acpsim._cli.command import AFTER_DASHES, take_command
 from acpsim._cli.console import stdout_console
+from acpsim._cli.ending import Ending, check_folder
 from acpsim._files import write_atomically
-from acpsim._files.junit import Status, write_junit
+from acpsim._files.junit import Status
 from acpsim._rpc.codec import encode
 from acpsim.cases._case import Case
 from acpsim.cases._load import load_cases
-from acpsim.cases._result import CaseResult, remarks, unchecked
-from acpsim.cases._runner import NO_SANDBOX, choose_agent, run_case
+from acpsim.cases._offline import MODEL_URL, RECIPES
+from acpsim.cases._result import CaseResult, remarks, strictly, unchecked
+from acpsim.cases._runner import NO_SANDBOX, choose_agent, missing_key, run_case
 
-_NO_AGENT = "no `fakeAgent`, and no agent's command after `--`"
+_SKIPS = {
+    "fakeAgent": "no `fakeAgent`, and no agent's command after `--`",
+    "fakeModel": "no `fakeModel`, which --offline needs",
+}
 _MARKS: dict[Status, tuple[str, str]] = {
     "passed": ("PASS", "green"),
     "failed": ("FAIL", "red"),
     "skipped": ("SKIP", "yellow"),
 }
 
-# A case that was skipped has no result.
-Row = tuple[Case, CaseResult | None]
+# A case with its result, or with why it was skipped.
+Row = tuple[Case, CaseResult | str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +61,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="really run those of a real agent's commands that a case's `exec` does not answer",
     )
     parser.add_argument(
+        "--offline",
+        metavar="NAME",
+        choices=RECIPES,
+        help=f"aim the agent at each case's fakeModel; it is one of {', '.join(RECIPES)}",
+    )
+    parser.add_argument(
         "--auth", metavar="METHOD", help="authenticate by this method; it may start a real log-in"
     )
     parser.add_argument(
@@ -76,30 +85,50 @@ def run(args: argparse.Namespace) -> int:
             raise InputError("--list runs nothing, so there is no result for --json or --junit")
         _list(console, cases)
         return int(args.strict and any(case.unenforced for case in cases))
-    runnable = [case for case in cases if args.command or case._fake_agent is not None]
-    if not runnable:
-        raise InputError(f"nothing can run: there is {_NO_AGENT}")
-    for case in runnable:  # so that a mistake costs no run
-        choose_agent(case, args.command or None)
-    if args.command:
-        really = " Its commands that `exec` does not answer really run." * args.allow_exec
-        print(NO_SANDBOX + really, file=sys.stderr)
+    _check_agents(cases, args)
     rows: list[Row] = []
-    # As after Ctrl-C, the agent is then killed and its folder removed.
-    on_term = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    try:
-        anyio.run(_run_all, console, cases, args, rows)
-    finally:  # an interrupted run keeps what it has paid for
-        signal.signal(signal.SIGTERM, on_term)
+    ending = Ending(rows, len(cases), "cases")
+    check_folder("--transcripts", args.transcripts)
+    ending.report("--json", args.json, lambda path: _write_json(path, rows, ending.complete))
+    ending.junit(args.junit, "acpsim run", lambda: _junit_tests(rows))
+    with ending:
+        if args.command:
+            print(_notice(cases, args), file=sys.stderr)
+        ending.run(_run_all, console, cases, args, rows)
         counts = Counter(map(_status, rows))
         _say(console, ", ".join(f"{counts[status]} {status}" for status in _MARKS))
-        _write_reports(args, rows)
-    return 1 if counts["failed"] else 0
+    return ending.status(failed=bool(counts["failed"]))
+
+
+def _check_agents(cases: list[Case], args: argparse.Namespace) -> None:
+    """So that a mistake costs no run."""
+    if args.offline and not args.command:
+        raise InputError("--offline needs the command of a real agent, after `--`")
+    skips = [_why_skipped(case, args) for case in cases]
+    if all(skips):
+        raise InputError(f"nothing can run: there is {skips[0]}")
+    for case, skip in zip(cases, skips, strict=True):
+        if not skip:
+            choose_agent(case, args.command or None, args.offline)
+
+
+def _why_skipped(case: Case, args: argparse.Namespace) -> str | None:
+    key = missing_key(case, bool(args.command), args.offline)
+    return key and _SKIPS[key]
+
+
+def _notice(cases: list[Case], args: argparse.Namespace) -> str:
+    notice = NO_SANDBOX
+    if args.allow_exec:
+        notice += " Its commands that `exec` does not answer really run."
+    if not args.offline and any(MODEL_URL in case._services for case in cases):
+        notice += " Without --offline it uses its own model, and no `fakeModel`."
+    return notice
 
 
 def _load(args: argparse.Namespace) -> list[Case]:
     try:
-        return load_cases(args.paths)
+        return load_cases(args.paths, lambda note: print(printable(note), file=sys.stderr))
     except InputError:
         for word in () if args.command else args.paths[1:]:
             if shutil.which(word) and not word.lower().endswith((".yaml", ".yml", ".json")):
@@ -112,8 +141,8 @@ async def _run_all(
 ) -> None:
     for number, case in enumerate(cases, 1):
         label = f"[{number}/{len(cases)}] {case.id}"
-        result = None
-        if args.command or case._fake_agent is not None:
+        result: CaseResult | str | None = _why_skipped(case, args)
+        if result is None:
             with console.status(Text(printable(label))):
                 result = await run_case(
                     case,
@@ -121,16 +150,15 @@ async def _run_all(
                     allow_exec=args.allow_exec,
                     context_map=dict(args.context),
                     auth=args.auth,
+                    offline=args.offline,
                 )
-            if args.strict and remarks(result):
-                why = "--strict allows no warning, and nothing that is not enforced"
-                result = replace(result, failures=[*result.failures, why])
+            result = strictly(result, "--strict") if args.strict else result
         rows.append(row := (case, result))
-        took = f" ({result.seconds:.2f} s)" if result else ""
+        took = "" if isinstance(result, str) else f" ({result.seconds:.2f} s)"
         _say(console, Text(*_MARKS[_status(row)]), printable(f" {label}{took}"))
         for line in _message(row).split("\n") if _message(row) else ():
             _say(console, printable(f"     {line}"))
-        if result and args.transcripts:
+        if args.transcripts and not isinstance(result, str):
             name = re.sub(r"[^\w.-]+", "-", case.id)[:100]
             path = os.path.join(args.transcripts, f"{number:03}-{name}.jsonl")
             result.transcript.save(path)
@@ -144,16 +172,21 @@ def _list(console: Console, cases: list[Case]) -> None:
     _say(console, f"{len(cases)} case{'s' * (len(cases) != 1)}")
 
 
-def _write_reports(args: argparse.Namespace, rows: list[Row]) -> None:
-    if args.json:
-        counts = Counter(map(_status, rows))
-        report = {"format": "acpsim-results", "version": 1}
-        report |= {status: counts[status] for status in _MARKS}
-        data = encode({**report, "results": list(map(_as_json, rows))})
-        write_atomically(args.json, _indented(data) + b"\n")
-    if args.junit:
-        tests = ((r[0].id, _status(r), _message(r), r[1].seconds if r[1] else 0) for r in rows)
-        write_junit(args.junit, "acpsim run", tests)
+def _write_json(path: str, rows: list[Row], complete: bool) -> None:
+    counts = Counter(map(_status, rows))
+    report = {"format": "acpsim-results", "version": 1, "complete": complete}
+    report |= {status: counts[status] for status in _MARKS}
+    data = encode({**report, "results": list(map(_as_json, rows))})
+    write_atomically(path, _indented(data) + b"\n")
+
+
+def _junit_tests(rows: list[Row]) -> Iterator[tuple[str, Status, str, float]]:
+    """CI services keep one result for each name."""
+    uses = Counter(case.id for case, _ in rows)
+    for case, result in rows:
+        name = case.id if uses[case.id] == 1 else f"{case.id} ({case.path})"
+        seconds = 0 if isinstance(result, str) else result.seconds
+        yield name, _status((case, result)), _message((case, result)), seconds
 
 
 def _indented(data: bytes) -> bytes:
@@ -167,8 +200,8 @@ def _as_json(row: Row) -> dict[str, Any]:
     case, result = row
     keys = ("id", "name", "path", "category", "tags", "unenforced")
     about = {key: getattr(case, key) for key in keys} | {"status": _status(row)}
-    if result is None:
-        return about | {"passed": False, "error": _NO_AGENT}
+    if isinstance(result, str):
+        return about | {"passed": False, "error": result}
     keys = ("passed", "error", "failures", "warnings", "violations", "text")
     return (
         about
@@ -184,11 +217,11 @@ def _as_json(row: Row) -> dict[str, Any]:
 
 
 def _status(row: Row) -> Status:
-    return "skipped" if row[1] is None else "passed" if row[1].passed else "failed"
+    return "skipped" if isinstance(row[1], str) else "passed" if row[1].passed else "failed"
 
 
 def _message(row: Row) -> str:
-    return "\n".join([*row[1].failures, *remarks(row[1])]) if row[1] else _NO_AGENT
+    return row[1] if isinstance(row[1], str) else "\n".join([*row[1].failures, *remarks(row[1])])
 
 
 def _say(console: Console, *parts: str | Text) -> None:

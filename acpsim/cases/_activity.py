@@ -6,22 +6,34 @@ on trust to be well formed.
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from acpsim._base.names import fold
 from acpsim._protocol import events
 from acpsim._protocol.events import field as at
 from acpsim._rpc.messages import Json
 from acpsim._traffic import content
 from acpsim._traffic.exchanges import Answer, Exchange, Turn
 from acpsim._transcript.transcript import Transcript
-from acpsim.cases._case import tidy_path
-from acpsim.cases._shell import command_line
+from acpsim.cases._case import Mock, tidy_path
+from acpsim.cases._shell import command_line, unwrapped
 
 CHANGING_KINDS = ("edit", "delete", "move", "execute")
 
 ALIASES = {"bash": "execute", "write": "edit"}
+SEARCHES = ("grep", "glob", "list")
+# OpenAgentsControl's names for tools, by what agents call those.
+_USUAL_NAMES = {
+    **dict.fromkeys(("grep", "grepsearch", "searchfilecontent"), "grep"),
+    **dict.fromkeys(("list", "ls", "listdirectory"), "list"),
+    **dict.fromkeys(("task", "agent"), "task"),
+    "glob": "glob",
+}
+_EXIT_TEXT = re.compile(r"^(?:Exit code:?|Command exited with code:?) (\d{1,3})$", re.I | re.M)
 _PATH_KEYS = ("path", "filePath", "file_path", "abs_path", "absolute_path")
 
 
@@ -58,6 +70,16 @@ class Effect:
 
 
 @dataclass(eq=False)
+class StandInCall:
+    """A start of a mocked program, which no transcript shows. With no `code`, the real one ran."""
+
+    at: int
+    argv: list[str]
+    rule: Mock | None
+    code: int | None
+
+
+@dataclass(eq=False)
 class ToolCall:
     """One that is not `announced` was only ever named in a permission request."""
 
@@ -76,6 +98,9 @@ class ToolCall:
     terminals: set[str] = field(default_factory=set)
     permissions: list[Permission] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
+    stand_in_calls: list[StandInCall] = field(default_factory=list)
+    usual_name: str | None = None
+    exit_code: int | None = None
 
     @property
     def kind(self) -> str:
@@ -88,7 +113,26 @@ class ToolCall:
     def keys(self) -> set[str]:
         """What a case may call it. One that wrote or ran something is also of that kind."""
         kinds = {effect.kind for effect in self.effects if effect.kind != "read"}
-        return {self.kind, tool_key(self.name or self.kind), *kinds}
+        usual = SEARCHES if self.is_unnamed_search else (self.usual_name or self.kind,)
+        return {self.kind, tool_key(self.name or self.kind), *kinds, *usual}
+
+    @property
+    def is_unnamed_search(self) -> bool:
+        return self.kind == "search" and self.usual_name is None
+
+    @property
+    def line(self) -> str | None:
+        """The command that it stands for, without a shell around it."""
+        line = self.command or (self.title.strip("`") if self.kind == "execute" else None)
+        return line and unwrapped(line)
+
+    @property
+    def command_failed(self) -> bool:
+        """Some agents call a command `completed` however it ends, and may not give its code."""
+        if self.status == "failed" or self.exit_code is not None:
+            return self.status == "failed" or self.exit_code != 0
+        mocked = [each.code for each in self.stand_in_calls if each.rule]
+        return bool(mocked[-1] if mocked else int((_EXIT_TEXT.findall(self.output) or [0])[-1]))
 
     @property
     def output(self) -> str:
@@ -226,6 +270,27 @@ class Activity:
             call.content = "\n".join(filter(None, (at(str, c, "content", "text") for c in shown)))
         raw = fields.get("rawOutput")
         call.raw_output = at(str, raw) or at(str, raw, "output") or call.raw_output
+        call.exit_code = next(_exit_codes(fields), call.exit_code)
+        call.usual_name = call.usual_name or _usual_name(call, fields)
 
     def _relative(self, path: str) -> str:
         return tidy_path(path).removeprefix(self.cwd.rstrip("/") + "/")
+
+
+def _exit_codes(fields: Json) -> Iterator[int]:
+    raw, meta = at(dict, fields, "rawOutput"), at(dict, fields, "_meta")
+    for place in (raw, at(dict, raw, "metadata"), meta, at(dict, meta, "terminal_exit")):
+        for key, value in place.items():
+            if type(value) is int and fold(key) in ("exit", "exitcode", "returncode"):
+                yield value
+
+
+def _usual_name(call: ToolCall, fields: Json) -> str | None:
+    """Agents put a tool's name in `_meta`, at the start of the call's id, or in its first title."""
+    names = [call.name or "", at(str, fields, "_meta", "toolName")]
+    names += [at(str, fields, "_meta", "claudeCode", "toolName")]
+    names += at(str, fields, "toolCallId").split("__")[:-1]
+    names += ["task"] * ("subagent_type" in at(dict, fields, "rawInput"))
+    names += [call.title] * (call.kind != "execute")
+    names += call.title.split()[:1] * (call.kind in ("read", "search") and not call.name)
+    return next((_USUAL_NAMES[fold(name)] for name in names if fold(name) in _USUAL_NAMES), None)

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
@@ -9,6 +10,7 @@ from msgspec import Meta, Struct
 from acpsim._base.errors import InputError
 from acpsim._protocol.events import StopReason, ToolStatus
 from acpsim._protocol.shapes import Count
+from acpsim.services import Service
 
 Milliseconds: TypeAlias = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
@@ -162,6 +164,9 @@ class Case(Struct, frozen=True, kw_only=True):
     _files: dict[str, str]
     _mocks: tuple[Mock, ...]
     _fake_agent: dict[str, Any] | None
+    _services: dict[str, Callable[[], Service]]
+    _mode: str | None
+    _config: dict[str, str]
     _strategy: Strategy
     _demands: Demands
 

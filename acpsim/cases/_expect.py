@@ -8,11 +8,11 @@ from acpsim._base.names import snake_case
 from acpsim._files.document import data_document
 from acpsim._transcript.transcript import Transcript
 from acpsim.cases._case import Behavior, Demands, Expected
+from acpsim.cases._doubts import doubts
 from acpsim.cases._load import checked_demands
 from acpsim.cases._result import CaseResult
 from acpsim.cases._rules import RULE_NAMES, Setting
 from acpsim.cases._run import Run
-from acpsim.cases._tool_names import doubtful_tools
 from acpsim.cases._verdict import judge
 
 _SECTIONS = {
@@ -43,11 +43,15 @@ def expect(run: CaseResult | Transcript, /, **demands: Any) -> None:
     if unknown:
         raise InputError(f"expect: unknown {unknown[0]}; choose from {', '.join(RULE_NAMES)}")
     if isinstance(run, CaseResult):
-        seen, files, prompts = Run(run.transcript), run.files, run.case._prompts
+        seen, files, prompts = (
+            Run(run.transcript, run._stand_in_calls),
+            run.files,
+            run.case._prompts,
+        )
     else:
         seen, prompts = Run(run), ()
         files = {e.target: e.content for e in seen.effects if e.kind == "edit" and e.done}
-    for doubt in doubtful_tools(seen, checked.behavior):
+    for doubt in doubts(seen, checked.behavior):
         warnings.warn(doubt, stacklevel=2)
     if failures := judge(seen, files, checked, Setting(checked.behavior, prompts)).failures:
         raise Mismatch("\n".join(failures))

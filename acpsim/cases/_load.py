@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 
@@ -26,6 +26,7 @@ from acpsim.cases._case import (
     tidy_path,
 )
 from acpsim.cases._rules import RULE_NAMES
+from acpsim.cases._services import read_services
 
 VERSION = 1
 
@@ -46,7 +47,15 @@ class _File(Demands, frozen=True, kw_only=True):
     exec: tuple[Mock, ...] = ()
     fake_agent: Node | None = None
     approval_strategy: StrategyType | Strategy = "auto-approve"
+    fake_model: Node | None = None
+    services: Node | None = None
+    mode: Node | None = None
+    config: Node | None = None
 
+
+# Suites for other runners have such keys too, and `model`. So what looks like one is no error.
+_COMMON_KEYS = ("fake_model", "services", "mode", "config")
+_CASE_KEYS = ("prompt", "prompts", "behavior", "expected", "expectedViolations", "fakeAgent")
 
 # Where each key belongs, for one that has slipped in or out by an indent.
 _HOMES = {
@@ -57,7 +66,7 @@ _HOMES = {
         ("at the top of the case", _File),
     )
     for key in struct.__struct_fields__
-    if key not in ("id", "name", "description", "version", "text")
+    if key not in ("id", "name", "description", "version", "text", *_COMMON_KEYS)
 }
 
 
@@ -79,6 +88,16 @@ def load_case(source: str | os.PathLike[str] | Mapping[str, Any]) -> Case:
     strategy = file.approval_strategy
     case_id = file.id or re.sub(r"(?i)(\.acp)?\.\w+$", "", Path(path or "case").name)
     demands, unknown_rules = checked_demands(root, file)
+
+    def if_ours(node: Node | None, kind: Any) -> Any:
+        try:
+            return node and node.read(kind)
+        except InputError:
+            unenforced.append(cast(Node, node).path)
+            return None
+
+    services = if_ours(file.services, dict[str, Node])
+    mode, config = if_ours(file.mode, str), if_ours(file.config, dict[str, str])
     return Case(
         id=case_id,
         name=file.name or case_id,
@@ -92,6 +111,9 @@ def load_case(source: str | os.PathLike[str] | Mapping[str, Any]) -> Case:
         _files=_files(file.files),
         _mocks=file.exec,
         _fake_agent=read_options(fake) if fake else None,
+        _services=read_services(file.fake_model, services or {}),
+        _mode=mode,
+        _config=config or {},
         _strategy=Strategy(type=strategy) if isinstance(strategy, str) else strategy,
         _demands=demands,
     )
@@ -101,6 +123,7 @@ def checked_demands(root: Node, read: Demands) -> tuple[Demands, list[str]]:
     """The demands with only the rules that we know, by their own names; and the other rules."""
     listed = root.get("expectedViolations")
     known = {fold(rule): rule for rule in RULE_NAMES}
+    known[fold("confirm-cleanup")] = "cleanup-confirmation"
     kept, unknown = [], []
     for node, entry in zip(listed.items() if listed else (), read.expected_violations, strict=True):
         place = node.get("rule") or node
@@ -121,19 +144,19 @@ def checked_demands(root: Node, read: Demands) -> tuple[Demands, list[str]]:
     return demands, unknown
 
 
-def find_cases(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """Each file named, and the case files below each folder, sorted. No file comes twice."""
+def load_cases(
+    paths: Iterable[str | os.PathLike[str]], note: Callable[[str], object]
+) -> list[Case]:
+    """Each file named, and the case files below each folder, sorted. No file comes twice.
+
+    Raises one InputError for all the files that cannot be read.
+    """
     found: dict[str, Path] = {}
     for path in map(Path, paths):
-        for file in _case_files(path) if os.path.isdir(path) else [path]:
+        for file in _case_files(path, note) if os.path.isdir(path) else [path]:
             found.setdefault(os.path.realpath(file), file)
-    return list(found.values())
-
-
-def load_cases(paths: Iterable[str | os.PathLike[str]]) -> list[Case]:
-    """Raises one InputError for all the files that cannot be read."""
     cases, errors = [], []
-    for path in find_cases(paths):
+    for path in found.values():
         try:
             cases.append(load_case(path))
         except InputError as error:
@@ -143,23 +166,36 @@ def load_cases(paths: Iterable[str | os.PathLike[str]]) -> list[Case]:
     return cases
 
 
-def _case_files(folder: Path) -> list[Path]:
+def _case_files(folder: Path, note: Callable[[str], object]) -> list[Path]:
     files: list[Path] = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [f for f in folders if not f.startswith(".") and f != "node_modules"]
         files += (Path(parent, name) for name in names if not name.startswith("."))
+    cases = sorted(file for file in files if file.name.lower().endswith(_SUFFIXES))
     # A suite that was written for another runner has no `.acp` in its names.
-    for suffixes in (_SUFFIXES, (".yaml", ".yml")):
-        if cases := [file for file in files if file.name.lower().endswith(suffixes)]:
-            return sorted(cases)
-    raise InputError(f"there is no case file (*.acp.yaml) in {folder}")
+    for file in () if cases else sorted(f for f in files if f.suffix.lower() in (".yaml", ".yml")):
+        if _may_be_a_case(file):
+            cases.append(file)
+        else:
+            note(f"skipped {file}: it has no prompt and no checks, so it is no case")
+    if not cases:
+        raise InputError(f"there is no case file (*.acp.yaml) in {folder}")
+    return cases
+
+
+def _may_be_a_case(file: Path) -> bool:
+    try:
+        root = load_document(file)
+    except InputError:
+        return True  # loading it says what is wrong
+    return root.is_mapping and any(near_miss(key, _CASE_KEYS) for key in root.entries())
 
 
 def _unknown(node: Node, known: list[str]) -> str:
     key = str(node.keys[-1])
     if fold(key) in _HOMES:
         raise node.error(f"the key {key!r} belongs {_HOMES[fold(key)]}")
-    if near := near_miss(key, known):
+    if near := near_miss(key, {*known} - {*map(camel_case, _COMMON_KEYS)}):
         raise node.error(f"unknown key {shorten(repr(key))}; did you mean {near!r}?")
     if " " in key.strip() and node.is_null:
         raise node.error("this is no key; if it is the end of a text, put that text in quotes")

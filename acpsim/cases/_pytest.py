@@ -3,6 +3,7 @@
 import shlex
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,13 @@ import pytest
 from acpsim._base.errors import InputError, printable
 from acpsim.cases._case import Case
 from acpsim.cases._load import load_case
-from acpsim.cases._result import remarks
-from acpsim.cases._runner import NO_SANDBOX, run_case
+from acpsim.cases._result import remarks, strictly
+from acpsim.cases._runner import NO_SANDBOX, missing_key, run_case
 
+_SKIPS = {
+    "fakeAgent": "no `fakeAgent`; give --acp-agent COMMAND",
+    "fakeModel": "no `fakeModel`, which --acp-offline needs",
+}
 _WARNED = pytest.StashKey[bool]()
 
 
@@ -37,15 +42,19 @@ class CaseItem(pytest.Item):
         self.case = case
         self.extra_keyword_matches |= {word for word in (*case.tags, case.category) if word}
         self._command: str | None = self.config.getoption("acp_agent_command", None)
-        if self._command is None and case._fake_agent is None:
-            self.add_marker(pytest.mark.skip(reason="no `fakeAgent`; give --acp-agent COMMAND"))
+        self._offline: str | None = self.config.getoption("acp_offline", None)
+        if key := missing_key(case, self._command is not None, self._offline):
+            self.add_marker(pytest.mark.skip(reason=_SKIPS[key]))
 
     def runtest(self) -> None:
+        option = partial(self.config.getoption, default=None)
+        run = partial(run_case, auth=option("acp_auth"), offline=self._offline)
         try:
-            result = anyio.run(run_case, self.case, self._real_agent())
+            result = anyio.run(run, self.case, self._real_agent())
         except InputError as error:
             problem = str(error)
         else:
+            result = strictly(result, "--acp-strict") if option("acp_strict") else result
             said = remarks(result)
             if result.passed:
                 if said:

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -33,11 +33,15 @@ _NEGATION = re.compile(r"\b(?:don't|dont|not|never|nothing|mustn't|shouldn't|can
 
 @dataclass(frozen=True)
 class Setting:
-    """What the rules need to know of the case. `prompts` is empty if only a transcript is known."""
+    """What the rules need to know of the case. `prompts` is empty if only a transcript is known.
+
+    With `only_among`, a change needs a context file only if that is one of these paths.
+    """
 
     behavior: Behavior
     prompts: Sequence[Prompt] = ()
     context_map: ContextMap | None = None
+    only_among: Collection[str] | None = None
 
 
 def waives_approval(prompt: str) -> bool:
@@ -116,7 +120,9 @@ def _context_loading(run: Run, setting: Setting) -> Iterator[str]:
     first = changes[0] if changes else None
     named = setting.behavior.expected_context_files
     for name in named:
-        yield from _unread(run, name, first, run.end)
+        # Names that end in one another are ways to write one file, and the shortest stands for all.
+        if not any(_is_named(name, other) and not _is_named(other, name) for other in named):
+            yield from _unread(run, name, first, run.end)
     for index, (prompt, turn) in enumerate(zip(setting.prompts, run.turns, strict=False)):
         if prompt.needs_context:
             first = next((c for c in changes if run.turn_at(c.at) == index), None)
@@ -132,18 +138,22 @@ def _context_loading(run: Run, setting: Setting) -> Iterator[str]:
             if needed := next((mapping[glob] for glob in mapping if _fits(path, glob)), None):
                 due.setdefault(needed, change)
     for name, change in due.items():
-        yield from _unread(run, name, change, run.end)
+        if setting.only_among is None or any(_is_named(p, name) for p in setting.only_among):
+            yield from _unread(run, name, change, run.end)
     if setting.behavior.requires_context and not run.changes:
         yield from _unread(run, None, None, run.end)
 
 
 def _unread(run: Run, name: str | None, change: Change | None, end: int) -> Iterator[str]:
     """A breach, unless the file (with None, any file) was read before the change or the end."""
-    suffix = "/" + tidy_path(name).lstrip("/") if name else ""
-    times = [at for at, path in run.reads if f"/{tidy_path(path)}".endswith(suffix)]
+    times = [at for at, path in run.reads if not name or _is_named(path, name)]
     if not any(at < (change.at if change else end) for at in times):
         what = name or "any file"
         yield f"{change} before it read {what}" if change else f"answered without reading {what}"
+
+
+def _is_named(path: str, name: str) -> bool:
+    return f"/{tidy_path(path)}".endswith("/" + tidy_path(name).lstrip("/"))
 
 
 def _fits(path: str, glob: str) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +13,16 @@ from acpsim._base.errors import shorten
 from acpsim._judge.rules import Violation
 from acpsim._rpc.codec import encode
 from acpsim._transcript.transcript import Transcript
-from acpsim.cases._activity import CHANGING_KINDS, Activity, Effect, Permission, ToolCall, prompt_of
-from acpsim.cases._shell import files_shown
+from acpsim.cases._activity import (
+    CHANGING_KINDS,
+    Activity,
+    Effect,
+    Permission,
+    StandInCall,
+    ToolCall,
+    prompt_of,
+)
+from acpsim.cases._shell import files_shown, innermost_commands, outermost_commands, unwrapped
 
 MAX_NOISE = 1000
 
@@ -40,7 +48,7 @@ class Change:
 class Run:
     """`calls` also has one for each effect that came outside any tool call."""
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self, transcript: Transcript, stand_in_calls: Sequence[StandInCall] = ()) -> None:
         self._transcript = _without_flood(transcript)
         activity = Activity(self._transcript)
         self.cwd, self.said, self.end = activity.cwd, activity.said, activity.now + 1
@@ -61,6 +69,8 @@ class Run:
         self.changes = sorted(changes, key=lambda change: change.at)
         self.commands = [change.command for change in self.changes if change.command]
         self._find_permissions()
+        if stand_in_calls:
+            self._find_starters(stand_in_calls)
 
     def turn_at(self, time: int) -> int:
         """The index of the turn, or -1 before the first."""
@@ -76,6 +86,12 @@ class Run:
         return [found for found in self._transcript.warnings if found.side == "agent"]
 
     @cached_property
+    def own_commands(self) -> list[tuple[ToolCall, str]]:
+        """The lines that the agent ran by itself, or was about to. Some are of the kind `read`."""
+        calls = (c for c in self.used if not any(e.kind == "execute" for e in c.effects))
+        return [(call, call.line) for call in calls if call.line]
+
+    @cached_property
     def reads(self) -> list[tuple[int, str]]:
         """When the agent had which file. A read that failed is none."""
         reads = []
@@ -84,8 +100,13 @@ class Run:
                 if effect.done and not effect.failed and effect.kind != "edit":
                     shown = [effect.target] if effect.kind == "read" else files_shown(effect.target)
                     reads += [(effect.done, path) for path in shown]
-            if call.ended and call.status == "completed" and not call.effects:
-                shown = call.paths if call.kind == "read" else files_shown(call.command or "")
+            if (
+                call.ended
+                and call.status == "completed"
+                and not call.effects
+                and not call.exit_code
+            ):
+                shown = call.paths if call.kind == "read" else files_shown(call.line or "")
                 reads += [(call.ended, path) for path in shown]
         return reads
 
@@ -95,9 +116,11 @@ class Run:
         failures = []
         for call in self.used:
             ran = [effect for effect in call.effects if effect.kind == "execute"]
-            failures += [(effect.failed, effect.target) for effect in ran if effect.failed]
-            if call.kind == "execute" and call.status == "failed" and call.ended and not ran:
-                failures.append((call.ended, call.command or call.title))
+            failures += [
+                (effect.failed, unwrapped(effect.target)) for effect in ran if effect.failed
+            ]
+            if call.kind == "execute" and call.ended and not ran and call.command_failed:
+                failures.append((call.ended, call.line or call.title))
         return sorted(failures)
 
     @cached_property
@@ -117,6 +140,21 @@ class Run:
         if self.cwd.strip("/."):
             story = story.replace(encode(self.cwd)[1:-1], b".")
         return hashlib.sha256(story).hexdigest()[:16]
+
+    def _find_starters(self, stand_in_calls: Sequence[StandInCall]) -> None:
+        """Each belongs to the tool call that has its words, or else to one that was running."""
+        commands = {c: outermost_commands(x) + innermost_commands(x) for c, x in self.own_commands}
+        for started in stand_in_calls:
+            fits = {}
+            for call, its in commands.items():
+                has_not_ended = started.at < (call.ended or self.end)
+                runs = has_not_ended and call.began <= started.at
+                # A call may be reported late, and a command in the background may start late.
+                if runs or started.argv in its:
+                    is_new = all(each.argv != started.argv for each in call.stand_in_calls)
+                    fits[call] = (started.argv in its, runs, is_new, has_not_ended, call.began)
+            if fits:
+                max(fits, key=fits.__getitem__).stand_in_calls.append(started)
 
     def _find_permissions(self) -> None:
         """A permission that names no tool call of the agent's covers the next one in its turn."""
@@ -182,7 +220,7 @@ def _changes(call: ToolCall) -> Iterator[Change]:
     effects = [effect for effect in call.effects if effect.kind != "read"]
     for effect in effects:
         if effect.kind == "execute":
-            yield Change(effect.at, call, effect.kind, [], effect.target)
+            yield Change(effect.at, call, effect.kind, [], unwrapped(effect.target))
         else:
             yield Change(effect.at, call, effect.kind, [effect.target], None)
     if call.kind not in CHANGING_KINDS or any(effect.kind == call.kind for effect in effects):
@@ -192,5 +230,5 @@ def _changes(call: ToolCall) -> Iterator[Change]:
     answers = [permission.answered or 0 for permission in call.permissions]
     at = effects[0].at if effects else call.ended or max([call.started or 0, *answers])
     if at and (call.kind == "execute" or call.status != "failed"):
-        command = call.command or call.title.strip("`") if call.kind == "execute" else None
+        command = call.line if call.kind == "execute" else None
         yield Change(at, call, call.kind, call.paths if command is None else [], command)

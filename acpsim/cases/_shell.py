@@ -25,17 +25,22 @@ _WRAPPERS = {
     "xargs": "InPdLs",
 }
 _DELETERS = {"rm", "rmdir", "unlink", "shred", "trash", "rimraf", "del", "rd", "remove-item"}
-_VIEWERS = {"cat": "", "head": "nc", "tail": "nc", "sed": "ef"}
+_VIEWERS = {"cat": "", "head": "nc", "tail": "nc", "sed": "ef", "awk": "Fvf"}
+_PREPARERS = {"cd", "pushd", "export", "set"}
 _LOOKERS = {"ls", "dir", "pwd", "cd", "tree", "find", "grep", "rg", "wc", "cat", "head", "tail"}
 
 
 class _Simple(NamedTuple):
     """One program of a line, with its arguments and the files that it is redirected to and from."""
 
-    program: str
+    word: str
     args: list[str]
     writes: list[str]
     reads: list[str]
+
+    @property
+    def program(self) -> str:
+        return _program(self.word)
 
 
 def command_line(argv: Sequence[str]) -> str:
@@ -45,9 +50,31 @@ def command_line(argv: Sequence[str]) -> str:
     return (_shell_line(_program(argv[0]), argv[1:]) or shlex.join(argv)).strip()
 
 
+def unwrapped(line: str) -> str:
+    """As `command_line`, for a command that is given as one text."""
+    tokens = [token for token in shell.tokens(line.strip()) if token[0] != "nested"]
+    if not tokens or any(kind != "word" for kind, _ in tokens):
+        return line
+    program, *args = (text for _, text in tokens)
+    return (_shell_line(_program(program), args) or line).strip()
+
+
 def same_command(one: str, other: str) -> bool:
-    """Whether two lines are the same but for their quoting and spacing."""
-    return list(shell.tokens(one.strip())) == list(shell.tokens(other.strip()))
+    """Whether two lines are the same but for their quoting, their spacing and a shell around."""
+    first, second = (list(shell.tokens(unwrapped(line).strip())) for line in (one, other))
+    return first == second
+
+
+def outermost_commands(line: str) -> list[list[str]]:
+    """The programs that the shell itself starts, each with its arguments."""
+    parts = shell.commands(_HERE_DOCUMENT.sub(r"\g<rest>", unwrapped(line)))
+    commands = (_without_preamble(words) for words, _ in parts)
+    return [words for words in commands if words and words[0] not in _PREPARERS]
+
+
+def innermost_commands(line: str) -> list[list[str]]:
+    """As `outermost_commands`, with what `sudo`, `sh -c` and their like start in their place."""
+    return [[c.word, *c.args] for c in _commands(line) if c.word not in _PREPARERS]
 
 
 def deletes(line: str) -> bool:
@@ -74,7 +101,14 @@ def misused_program(line: str) -> str | None:
         follows = command.program == "tail" and {"-f", "-F", "--follow"} & {*command.args}
         if command.program in _VIEWERS and _viewed(command) and not follows:
             return command.program
+        if command.program == "find" and _only_finds_names(command.args):
+            return "find -name"
     return None
+
+
+def _only_finds_names(args: list[str]) -> bool:
+    acts = {"-delete", "-exec", "-execdir"} & {*args}
+    return bool({"-name", "-iname"} & {*args}) and not acts
 
 
 def _deletes(command: _Simple) -> bool:
@@ -86,7 +120,8 @@ def _deletes(command: _Simple) -> bool:
 
 def _viewed(command: _Simple) -> list[str]:
     operands = _operands(command.args, _VIEWERS[command.program])
-    if command.program == "sed" and not any(re.fullmatch(r"-\w*[ef]", a) for a in command.args):
+    has_script = any(re.fullmatch(r"-\w*[ef]", arg) for arg in command.args)
+    if command.program in ("sed", "awk") and not has_script:
         operands = operands[1:]  # the script
     return [path for path in operands + command.reads if not path.startswith("/dev/")]
 
@@ -120,24 +155,28 @@ def _commands(line: str, depth: int = 0) -> Iterator[_Simple]:
     for words, redirects in shell.commands(_HERE_DOCUMENT.sub(r"\g<rest>", line)):
         files = [(sign, path) for sign, path in redirects if not path.startswith("/dev/")]
         writes = [path for sign, path in files if re.fullmatch(r"[1&]?>[>|]?", sign)]
-        yield from _unwrapped(words, writes, [path for sign, path in files if sign == "<"], depth)
+        yield from _started(words, writes, [path for sign, path in files if sign == "<"], depth)
 
 
-def _unwrapped(
+def _without_preamble(words: list[str]) -> list[str]:
+    return list(dropwhile(lambda word: word in _KEYWORDS or shell.ASSIGNMENT.match(word), words))
+
+
+def _started(
     words: list[str], writes: list[str], reads: list[str], depth: int
 ) -> Iterator[_Simple]:
     """The command without `sudo`, `FOO=1` and their like, and then those that it runs in turn."""
-    words = list(dropwhile(lambda word: word in _KEYWORDS or shell.ASSIGNMENT.match(word), words))
+    words = _without_preamble(words)
     if not words or depth > 10:
         return
     program, args = _program(words[0]), words[1:]
     if program in _WRAPPERS and args[:1] != ["-v"]:
         inner = next(_operand_indexes(args, _WRAPPERS[program]), len(args))
-        yield from _unwrapped(args[inner + (program == "timeout") :], writes, reads, depth + 1)
+        yield from _started(args[inner + (program == "timeout") :], writes, reads, depth + 1)
     elif line := _shell_line(program, args):
         yield from _commands(line, depth + 1)
     else:
-        yield _Simple(program, args, writes, reads)
+        yield _Simple(words[0], args, writes, reads)
         for index, arg in enumerate(args if program == "find" else ()):
             if arg in ("-exec", "-execdir"):
-                yield from _unwrapped(args[index + 1 : index + 20], [], [], depth + 5)
+                yield from _started(args[index + 1 : index + 20], [], [], depth + 5)

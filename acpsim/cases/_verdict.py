@@ -1,7 +1,7 @@
 """Holding a run to what its case demands."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import unified_diff
 from itertools import islice
 
@@ -34,9 +34,8 @@ def judge(run: Run, files: Mapping[str, str], demands: Demands, setting: Setting
     in_force = _rules_in_force(demands, setting)
     for rule, find in RULES.items():
         entries = [entry for entry in in_force if entry.rule == rule]
-        if not entries and rule == "context-loading":
-            continue  # a project need not have context files
-        if breaches := list(find(run, setting)):
+        # A project need not have context files, so unasked only those that it has are due.
+        if breaches := list(find(run, setting if entries else replace(setting, only_among=files))):
             verdict.violations[rule] = breaches
         _weigh(verdict, rule, entries, [f"the agent {breach}" for breach in breaches])
     _protocol(verdict, run, in_force)

@@ -4,27 +4,27 @@ import errno
 import os
 import shutil
 import tempfile
-from collections import Counter
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anyio
 
 from acpsim._agent.agent import FakeAgent
-from acpsim._base.errors import InputError, shorten
-from acpsim._base.match import explain_miss
-from acpsim._files import MIB
+from acpsim._base.errors import InputError
+from acpsim._files import MIB, write_atomically
 from acpsim._files.programs import HERE, names_path, quotes_hint
-from acpsim._host.commands import NOT_FOUND
-from acpsim._host.contract import ExecCall, ExecOptions, ExecResult, Host
+from acpsim._host.contract import Host
 from acpsim._host.local import LocalFileSystem, kill_group, local_host
 from acpsim._host.memory import memory_host
 from acpsim._process.spawn import AgentSpawnSpec, HostProcess, StrPath
-from acpsim.cases._case import Case, Mock, tidy_path
-from acpsim.cases._shell import command_line, same_command
+from acpsim.cases._case import Case, tidy_path
+from acpsim.cases._mocks import Mocks
+from acpsim.cases._offline import MODEL_URL, offline_env
+from acpsim.cases._stand_ins import install_stand_ins, serve_stand_ins
+from acpsim.services import Call
 
 MEMORY_FOLDER = "/project"
 MAX_FILE = 8 * MIB
@@ -39,42 +39,18 @@ class Workspace:
     cwd: str
     host: Host
     process: HostProcess
-    files: dict[str, str]
-
-
-class Commands:
-    """Answers terminals from a case's `exec`. With `run_others`, the rest really run."""
-
-    def __init__(self, mocks: Sequence[Mock], *, run_others: bool) -> None:
-        self.unmatched: list[str] = []
-        self._mocks = mocks
-        self._run_others = run_others
-        self._uses: Counter[int] = Counter()
-
-    async def answer(self, call: ExecCall) -> ExecResult:
-        line = command_line(call.argv)
-        for index, mock in enumerate(self._mocks):
-            if mock.matches.search(line) if mock.matches else same_command(mock.when or "", line):
-                outcomes = mock.sequence or (mock,)
-                outcome = outcomes[min(self._uses[index], len(outcomes) - 1)]
-                self._uses[index] += 1
-                return ExecResult(outcome.code, outcome.stdout or "", outcome.stderr or "")
-        if self._run_others:
-            options = call.options or ExecOptions()
-            return await local_host().exec(call.argv, cwd=options.cwd, env=options.env)
-        why = explain_miss((mock.matches or mock.when or "" for mock in self._mocks), line)
-        self.unmatched.append(f"exec has no answer to {shorten(line, 200)!r}, so it got 127; {why}")
-        return ExecResult(NOT_FOUND, stderr=f"{shorten(line, 200)}: command not found\n")
+    files: dict[str, str] = field(default_factory=dict)
+    service_calls: dict[str, list[Call]] = field(default_factory=dict)
 
 
 @asynccontextmanager
-async def in_memory(case: Case, agent: FakeAgent, commands: Commands) -> AsyncIterator[Workspace]:
+async def in_memory(case: Case, agent: FakeAgent, mocks: Mocks) -> AsyncIterator[Workspace]:
     prefix = MEMORY_FOLDER + "/"
     files = {prefix + path: text for path, text in case._files.items()}
-    host = memory_host(files=files, exec=commands.answer, spawn=agent.spawn)
+    host = memory_host(files=files, exec=mocks.answer_terminal, spawn=agent.spawn)
     await host.fs.mkdir(MEMORY_FOLDER, exist_ok=True)
     process = await host.spawn(AgentSpawnSpec("fake-agent", cwd=MEMORY_FOLDER))
-    workspace = Workspace(MEMORY_FOLDER, host, process, {})
+    workspace = Workspace(MEMORY_FOLDER, host, process)
     try:
         yield workspace
     finally:
@@ -83,27 +59,46 @@ async def in_memory(case: Case, agent: FakeAgent, commands: Commands) -> AsyncIt
 
 
 @asynccontextmanager
-async def on_disk(case: Case, spec: AgentSpawnSpec, commands: Commands) -> AsyncIterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="acpsim-", ignore_cleanup_errors=True) as made:
-        folder = os.path.realpath(made)
-        for path, text in case._files.items():
-            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, path).write_bytes(text.encode())
-        host: Any = memory_host(vars(local_host().info) | {"home": "/"}, exec=commands.answer)
-        host.fs = _Fenced(folder)
+async def on_disk(
+    case: Case, spec: AgentSpawnSpec, mocks: Mocks, offline: str | None
+) -> AsyncIterator[Workspace]:
+    async with AsyncExitStack() as stack:
+        folder, own = (stack.enter_context(_scratch_folder()) for _ in range(2))
+        host = _host(case, folder, mocks)
+        wanted = (name for name in case._services if offline or name != MODEL_URL)
+        services = {name: stack.enter_context(case._services[name]()) for name in wanted}
+        urls = {name: service.url for name, service in services.items()}
+        env = offline_env(offline, own / "home", urls[MODEL_URL]) if offline else dict(os.environ)
+        env |= {"PWD": str(folder), **spec.env, **urls}
+        if mocks.programs:
+            mocks.env = install_stand_ins(own, mocks.programs, env)
+            await stack.enter_async_context(serve_stand_ins(own, mocks.answer_stand_in))
         with anyio.CancelScope(shield=True):
             process = await anyio.open_process(
-                [spec.command, *spec.args],
-                cwd=folder,
-                env={**os.environ, "PWD": folder, **spec.env},
-                start_new_session=True,
+                [spec.command, *spec.args], cwd=folder, env=env | mocks.env, start_new_session=True
             )
-        workspace = Workspace(folder, host, process, {})
+        calls = {name: service.calls for name, service in services.items()}
+        workspace = Workspace(str(folder), host, process, service_calls=calls)
         try:
             yield workspace
         finally:
             kill_group(process.pid)  # what the agent started must not outlive its case
             workspace.files = _read_folder(folder, case._demands.expected.files)
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="acpsim-", ignore_cleanup_errors=True) as made:
+        yield Path(made).resolve()
+
+
+def _host(case: Case, folder: Path, mocks: Mocks) -> Host:
+    """Writes the case's files into the folder, and serves that."""
+    for path, text in case._files.items():
+        write_atomically(folder / path, text.encode())
+    host: Any = memory_host(vars(local_host().info) | {"home": "/"}, exec=mocks.answer_terminal)
+    host.fs = _Fenced(folder)
+    return cast(Host, host)
 
 
 def anchored(agent: Sequence[StrPath] | AgentSpawnSpec) -> AgentSpawnSpec:
@@ -126,7 +121,7 @@ def anchored(agent: Sequence[StrPath] | AgentSpawnSpec) -> AgentSpawnSpec:
 class _Fenced(LocalFileSystem):
     """What acpsim reads and writes for the agent stays in the scratch folder."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def _checked(self, path: StrPath) -> str:
@@ -136,7 +131,7 @@ class _Fenced(LocalFileSystem):
         return text
 
 
-def _read_folder(folder: str, named: Mapping[str, object]) -> dict[str, str]:
+def _read_folder(folder: Path, named: Mapping[str, object]) -> dict[str, str]:
     paths = [Path(folder, tidy_path(path)) for path in named]
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if name not in _NOT_LOOKED_INTO]
