@@ -23,6 +23,7 @@ __all__ = [
     "Step",
     "Turn",
     "ask",
+    "background",
     "close_stdout",
     "crash",
     "elicit",
@@ -36,19 +37,24 @@ __all__ = [
     "read_file",
     "repeat",
     "request",
+    "rewrite",
     "run",
     "say",
     "sleep",
     "stderr",
     "stop",
+    "take_prompt",
     "think",
     "tool",
+    "unprompted",
     "update",
     "wait",
     "write_file",
 ]
 
 _TOOL_FIELDS = ("toolCallId", "content", "locations", "rawInput", "rawOutput", "_meta")
+_CHECKED_APART = {"do", "during", "steps", "branches", "entries", "fields"}
+_LEAST = {"code": -math.inf, "exit_code": -math.inf, "chunk_size": 1}
 
 
 class _ToolFields(TypedDict, total=False):
@@ -144,6 +150,11 @@ def think(text: str, chunk_size: int | None = None, delay: float = 0) -> Step:
     return _step(think, text=text, chunk_size=chunk_size, delay=delay)
 
 
+def rewrite(text: str) -> Step:
+    """Replace the message that the turn said last. Needs ACP v2."""
+    return _step(rewrite, text=text)
+
+
 def plan(*entries: str | dict[str, Any]) -> Step:
     """Send the whole plan. An entry is a text, or a dict; by default it is pending and medium."""
     if len(entries) == 1 and isinstance(entries[0], list | tuple):
@@ -175,15 +186,23 @@ def tool(
     do: Steps = (),
     status: ToolStatus = "completed",
     output: str | None = None,
+    cancellable: bool = False,
     **fields: Unpack[_ToolFields],
 ) -> Step:
     """A tool call: pending, a permission request if `ask`, in progress while `do` plays, `status`.
 
     A refusal skips `do` and fails the call, as does a step in `do` that fails. `output` is text
     for its content. `fields` are ACP's others, such as `locations` and `raw_input`. The result is
-    whether it did not fail.
+    whether it did not fail. The client may stop a call that is `cancellable`, which needs ACP v2.
     """
-    given = {"title": title, "kind": kind, "name": name, "ask": ask, "status": status}
+    given: dict[str, Any] = {
+        "title": title,
+        "kind": kind,
+        "name": name,
+        "ask": ask,
+        "status": status,
+    }
+    given |= _unless_default(tool, cancellable=cancellable)
     return _step(tool, **given, do=_flatten(do), output=output, fields=_tool_fields(tool, fields))
 
 
@@ -220,12 +239,20 @@ def run(
     env: dict[str, str] | None = None,
     output_byte_limit: int | None = None,
     kill_after: float | None = None,
+    output: str = "",
+    exit_code: int = 0,
+    during: Steps = (),
+    cancellable: bool = False,
 ) -> Step:
     """Have the client run a command in a terminal: create, wait, read the output, release.
 
     Without `args`, a `command` text is split as a shell would, before placeholders are filled in.
     With `kill_after`, a command that still runs after that many seconds is killed. The result is
-    the output. In a tool's `do`, an exit code other than 0 fails the tool.
+    the output. In a tool's `do`, an exit code other than 0 fails the tool. The steps in `during`
+    play while the command runs.
+
+    In ACP v2 the agent has the terminal, and nothing is really run: the command prints `output`,
+    and ends with `exit_code` after `during`. The client may stop one that is `cancellable`.
     """
     import shlex
 
@@ -242,7 +269,10 @@ def run(
     for word in (*argv, *(env or {}), *(env or {}).values()):
         _expect(run, "each argument and variable", word, str)
     limits = {"output_byte_limit": output_byte_limit, "kill_after": kill_after}
-    return _step(run, argv=argv, cwd=cwd, env=env, **limits)
+    more = _unless_default(
+        run, output=output, exit_code=exit_code, during=_flatten(during), cancellable=cancellable
+    )
+    return _step(run, argv=argv, cwd=cwd, env=env, **limits, **more)
 
 
 def elicit(message: str, schema: dict[str, Any] | None = None, url: str | None = None) -> Step:
@@ -291,6 +321,30 @@ def parallel(*branches: Steps) -> Step:
 def repeat(times: int | None, *steps: Steps) -> Step:
     """Play the steps `times` times; with None, until the turn is cancelled."""
     return _step(repeat, times=times, steps=_flatten(steps))
+
+
+def background(*steps: Steps) -> Step:
+    """Play steps beside the turn and after it, until the session closes. Needs ACP v2.
+
+    The steps after this one go on at once, and cancelling the turn does not stop these.
+    """
+    return _step(background, steps=_flatten(steps))
+
+
+def unprompted(*steps: Steps) -> Step:
+    """Play steps as a turn with no prompt, as soon as the session is idle. Needs ACP v2.
+
+    The steps after this one go on at once.
+    """
+    return _step(unprompted, steps=_flatten(steps))
+
+
+def take_prompt() -> Step:
+    """Wait for one more prompt, and make it part of this turn. Needs ACP v2.
+
+    The result is its text.
+    """
+    return _step(take_prompt)
 
 
 def stop(reason: StopReason = "end_turn", **fields: Any) -> Step:
@@ -348,15 +402,15 @@ def _step(maker: _Maker, /, **args: Any) -> Step:
     return Step(maker.__name__, _checked(maker, **args))
 
 
+def _unless_default(maker: _Maker, /, **args: Any) -> dict[str, Any]:
+    """A step holds these arguments only if they are given."""
+    defaults = maker.__kwdefaults__ or {}
+    return {name: value for name, value in args.items() if value != defaults[name]}
+
+
 def _checked(maker: _Maker, /, **args: Any) -> dict[str, Any]:
     """Hold each argument to the annotation of the parameter with its name."""
-    for name in args.keys() & maker.__annotations__.keys() - {
-        "do",
-        "steps",
-        "branches",
-        "entries",
-        "fields",
-    }:
+    for name in args.keys() & maker.__annotations__.keys() - _CHECKED_APART:
         value, annotation = args[name], maker.__annotations__[name]
         if annotation is Any or isinstance(value, list | dict):
             _json(maker, value)
@@ -366,7 +420,7 @@ def _checked(maker: _Maker, /, **args: Any) -> dict[str, Any]:
         elif annotation is not Any:
             kinds = get_args(annotation) if origin is UnionType else (annotation,)
             _expect(maker, name, value, *(get_origin(kind) or kind for kind in kinds))
-            least = {"code": -math.inf, "chunk_size": 1}.get(name, 0)
+            least = _LEAST.get(name, 0)
             if type(value) in (int, float) and not least <= value < math.inf:
                 raise InputError(
                     f"{maker.__name__}: {name} must be finite and at least {least}, not {value}"

@@ -14,7 +14,7 @@ from acpsim._agent.script.prompts import begin_turn, choose_answer
 from acpsim._agent.steps.interpreter import answer_to_cancel
 from acpsim._agent.steps.scope import Answered, Scope
 from acpsim._agent.turns import END_TURN
-from acpsim._agent.v1.version import V1
+from acpsim._agent.versions import first_version, negotiate
 from acpsim._base.errors import METHOD_NOT_FOUND, REQUEST_CANCELLED, RpcError, shorten
 from acpsim._protocol.events import session_of
 from acpsim._rpc.messages import Json
@@ -30,7 +30,7 @@ _OPENING = ("create", "reopen")
 class Dispatcher:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._version: Version = V1()
+        self._version: Version = first_version(connection)
         self.replay: Replay | None = None
         if recording := connection.behaviour.replay:
             from acpsim._agent.replay import player
@@ -44,8 +44,16 @@ class Dispatcher:
     def serve(self, call: Call) -> None:
         connection, version = self._connection, self._version
         method = version.methods.get(call.method, _UNKNOWN)
+        if method.role == "handshake":
+            recorded = getattr(self.replay, "protocol_version", 1) if self.replay else None
+            try:
+                version = self._version = negotiate(connection, version, call.params, recorded)
+            except RpcError as error:
+                return call.fail(error)
+            method = version.methods[call.method]
         request = Request(connection, version, method, call, call.params)
-        if (fiber := connection.scheduler.start(_serve(request, self.replay))) and call.open:
+        fiber = connection.scheduler.start(_serve(request, self.replay))
+        if fiber and (call.open or request.in_turn):
             request.fiber = fiber
             is_turn = method.role == "prompt" and not self.replay
             if is_turn and request.known_session and request.queued_for is None:
@@ -62,6 +70,8 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
     try:
         claim = replay.claim(request) if replay else None
         supplied = claim or method is _UNKNOWN or call.method in behaviour.methods
+        if supplied and method.begin:  # the user or the recording has the whole say
+            method = request.method = Method(method.role)
         params = _admit_supplied(request, bool(claim)) if supplied else _admit(request)
         if method.role == "prompt":
             if (session := request.known_session) and session.id in connection.turns:
@@ -79,6 +89,8 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
         elif supplied:  # a method that only a hook defines answers with that hook's result alone
             answer = yield from call_user_method(request, behaviour.methods.get(call.method))
         elif not method.handle:
+            if method.begin:
+                method.begin(request)
             yield from play_answer(Scope(request), choose_answer(request))
             answer = END_TURN
         elif type(answer := method.handle(request)) is GeneratorType:
@@ -90,12 +102,15 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
     except Cancelled:
         answer = yield from answer_to_cancel(request)
 
-    request.fiber = None
-    if failed := isinstance(answer, RpcError):
+    request.fiber, request.in_turn = None, False
+    failed = isinstance(answer, RpcError)
+    if not failed and (hooks or supplied):
+        _adopt(request, answer := hooks.merge_into(answer) if hooks else answer)
+    if method.end:
+        method.end(request, answer)
+    elif failed:
         call.fail(answer)
     else:
-        if hooks or supplied:
-            _adopt(request, answer := hooks.merge_into(answer) if hooks else answer)
         connection.answer(call, answer)
     if claim:
         claim.answered.set()

@@ -26,7 +26,8 @@ class AgentOptions(TypedDict, total=False):
     replay: Transcript | str | os.PathLike[str] | None
     load_session: bool
     load_error: str | None
-    protocol_version: int
+    versions: Sequence[Literal[1, 2]]
+    protocol_version: int | None
     session_id: str | None
     history: Sequence[str] | None
     config_options: Sequence[Json] | None
@@ -46,6 +47,7 @@ class AgentOptions(TypedDict, total=False):
     delete_session: bool
     additional_directories: bool
     system_prompt: bool | Literal["override"]
+    files: Mapping[str, str]
     strict: bool
     replay_pauses: bool
     replay_loose: bool
@@ -57,7 +59,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
     load_session: bool = True
     load_error: str | None = None
-    protocol_version: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 1
+    versions: Annotated[list[Literal[1, 2]], msgspec.Meta(min_length=1)] = msgspec.field(
+        default_factory=lambda: [1]
+    )
+    protocol_version: Annotated[int, msgspec.Meta(ge=0, le=65535)] | None = None
     session_id: str | None = None
     history: list[str] | None = None
     config_options: list[Json] | None = None
@@ -77,6 +82,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     delete_session: bool = False
     additional_directories: bool = False
     system_prompt: bool | Literal["override"] = False
+    files: dict[str, str] = {}
     strict: bool = False
     replay_pauses: bool = False
     replay_loose: bool = False
@@ -92,7 +98,9 @@ _NEEDED_KEYS = {
     "modes": ("id", "name"),
     "commands": ("name", "description"),
 }
+_V2_KEYS = {"configId": "id", "methodId": "id", "groupId": "group"}
 _CHOICES = {
+    "versions": ("1", "2"),
     "prompt_capabilities": ("image", "audio", "embeddedContext"),
     "mcp_capabilities": ("http", "sse"),
     "system_prompt": ("True", "False", "override"),
@@ -111,11 +119,25 @@ def check_option(name: str, value: Any) -> Any:
         problem = str(error).replace("`$.", "`").removesuffix(f" - at `{name}`")
         choices = f"; choose from {', '.join(_CHOICES[name])}" if name in _CHOICES else ""
         raise InputError(f"{name}={shorten(repr(value))}: {problem}{choices}") from None
+    if name in ("config_options", "auth_methods"):
+        checked = renamed(checked, _V2_KEYS)
     for item in (checked or ()) if name in _NEEDED_KEYS else ():
         for key in _NEEDED_KEYS[name] if isinstance(item, dict) else ():
             if not isinstance(item.get(key), str):
                 raise InputError(f"{name}: {shorten(repr(item))} needs a text for {key!r}")
     return checked
+
+
+def renamed(items: Any, names: Mapping[str, str]) -> Any:
+    """A list of options with other names for their keys, and for those of their groups."""
+    if not isinstance(items, list):
+        return items
+    return [
+        {names.get(k, k): renamed(v, names) if k == "options" else v for k, v in item.items()}
+        if isinstance(item, dict)
+        else item
+        for item in items
+    ]
 
 
 def with_changes(options: Options, changes: dict[str, Any]) -> Options:

@@ -32,17 +32,25 @@ class Method(msgspec.Struct, frozen=True):
 
     It is offered if any option in `offered_by` is set. `admit` finds its session or refuses it,
     before any hook plays. `handle` gives the result, or a generator that will; a prompt has none,
-    as the script answers it.
+    as the script answers it. Where the answer to a prompt only accepts it, `begin` does that
+    before the first step, and `end` is given what the steps came to. `aliases` gives the names
+    that other versions have for a call, so that hooks on those apply.
     """
 
     role: Literal["handshake", "login", "create", "reopen", "prompt", "cancel", None] = None
     handle: Callable[[Request], Any] | None = None
     admit: Callable[[Request], None] | None = None
     offered_by: tuple[str, ...] = ()
+    begin: Callable[[Request], None] | None = None
+    end: Callable[[Request, Any], None] | None = None
+    aliases: Callable[[Request], tuple[str, ...]] | None = None
 
 
 class Request(Job, eq=False):
-    """One request or notification, from its arrival to its last hook."""
+    """One request or notification, from its arrival to its last hook.
+
+    It is `in_turn` while its steps are the work of its session.
+    """
 
     connection: Connection
     version: Version
@@ -53,6 +61,9 @@ class Request(Job, eq=False):
     blocks: list[Json] = msgspec.field(default_factory=list)
     match: Any = None
     number: int = 0
+    in_turn: bool = False
+    message: tuple[Role, str] | None = None
+    last_said: str | None = None
     known_session: Session | None = None
     make_session: Callable[[], Session] | None = None
     permissions: list[Signal] = msgspec.field(default_factory=list)
@@ -86,18 +97,24 @@ class Request(Job, eq=False):
 
 
 class Version(Protocol):
-    """The agent's side of one version of ACP. `steps` plays those steps that differ by version."""
+    """The agent's side of one version of ACP, for one process."""
 
     dialect: Dialect
     methods: dict[str, Method]
     steps: dict[str, Callable[..., Work[Any]]]
+    names_messages: bool
+    echoes_prompts: bool
+    withdraws_permissions: bool
+    cancelled: str  # the status of a tool call that a cancel has stopped
 
     def is_history(self, update: Json) -> bool:
         """Whether it is part of the conversation. Others describe a moment, and are not kept."""
 
-    def chunk(self, role: Role, block: Json) -> Json: ...
+    def chunk(self, role: Role, block: Json, message_id: str | None = None) -> Json: ...
 
     def tool_call(self, fields: Json, *, first: bool = False) -> Json: ...
+
+    def permission(self, tool_call: Json, options: list[Json]) -> Json: ...
 
     def update_message(self, session_id: str, update: Json) -> Json: ...
 

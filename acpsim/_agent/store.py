@@ -18,6 +18,7 @@ class Session(msgspec.Struct, eq=False):
     title: str | None = None
     additional_directories: list[str] = []
     turns: int = 0
+    version: int = 1  # the newest in its history
     history: list[bytes | list[Json]] = []
 
 
@@ -25,6 +26,7 @@ class Store:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
         self._counts: dict[str, int] = {}
+        self.files: dict[str, str] = {}  # that the agent has written for itself
 
     def sessions(self) -> dict[str, Session]:
         return self._sessions

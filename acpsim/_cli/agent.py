@@ -44,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("script", nargs="?", metavar="FILE", help="a script file; flags override its options")
     add("--transcript", metavar="FILE", help="append the transcript to this file, as it goes")
     add("--state", metavar="FILE", help="carry sessions and the spawn count between processes")
+    spoken = "speak this version of ACP, by default 1 alone; may be repeated"
+    add("--acp-version", dest="versions", action="append", type=int, metavar="N", help=spoken)
     for flag, (kind, metavar, summary) in _VALUES.items():
         add(flag, type=kind, metavar=metavar, help=summary)
     for flag, (option, metavar, summary) in _LISTS.items():

@@ -21,6 +21,9 @@ _PARAMETERS = {name: inspect.signature(maker).parameters for name, maker in _MAK
 # Said by mistake, these would let a test pass that should have seen the agent hang or die.
 _DRASTIC = ("hang", "crash", "closestdout")
 
+# Scripts could say these words before they named steps.
+_ALSO_TEXTS = ("rewrite", "background", "unprompted")
+
 # In the mappings of options and steps, ACP takes only text for these.
 _TEXT_KEYS = ("id", "name", "title", "version", "description", "content", "optionId")
 
@@ -65,7 +68,7 @@ def _text_or_step(node: Node) -> Step:
 def _meant_step(text: str) -> str | None:
     """The step that a text is a near miss of: `sleep`, `crash(1)`, `sleep 2`, `say:hi`, `Hang`."""
     call = re.fullmatch(r"([a-z][\w-]*)(\(.*\)|:\S.*| -?[\d.]+)?", text)
-    if call and fold(call[1]) in _MAKERS:
+    if call and fold(call[1]) in _MAKERS and fold(call[1]) not in _ALSO_TEXTS:
         return fold(call[1])
     if not re.fullmatch(r"[\w-]{3,15}|close std\w+", text):
         return None

@@ -27,22 +27,24 @@ class DueHooks:
         self._request = request
         self._next_of = connection.store.next_of
         sources = [
-            (each.hooks, f"faults/{each.fault.name}/{method}", each)
+            (each.hooks, f"faults/{each.fault.name}", each)
             for each in connection.faults.on
             if all(has(connection.capabilities, need) for need in each.fault.needs)
         ]
-        self._due = [
-            _Due(self._next_of(hooks[method], key), key, fault)
-            for hooks, key, fault in (
-                *sources,
-                (connection.behaviour.hooks, f"hooks/{method}", None),
-            )
-            if method in hooks
-        ]
+        aliases = request.method.aliases
+        names = (*aliases(request), method) if aliases else (method,)
+        self._due: list[_Due] = []
+        for hooks, owner, fault in (*sources, (connection.behaviour.hooks, "hooks", None)):
+            if (name := next((name for name in names if name in hooks), None)) is not None:
+                key = f"{owner}/{name}"
+                self._due.append(_Due(self._next_of(hooks[name], key), key, fault))
 
     def play(self, when: str) -> Work[None]:
         for due in self._due:
             if answer := self._take(due, when):
+                refuses = isinstance(answer, tuple) and answer[0].name == "fail"
+                if (begin := self._request.method.begin) and when == "before" and not refuses:
+                    begin(self._request)
                 # What a fault says is no part of the conversation, and a load does not repeat it.
                 scope = Scope(self._request, remembers=due.fault is None)
                 try:

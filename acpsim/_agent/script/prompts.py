@@ -24,13 +24,14 @@ _ECHO = (say("{{prompt}}"),)
 def begin_turn(request: Request, blocks: list[Json]) -> None:
     """Read the prompt, count it, and add it to the conversation."""
     connection, session = request.connection, request.known_session
-    request.blocks = blocks
+    request.blocks, request.in_turn = blocks, True
     if len(blocks) == 1 and blocks[0]["type"] == "text":
         request.text = blocks[0]["text"]
     else:
         request.text = "\n".join([block["text"] for block in blocks if block["type"] == "text"])
     if session:
-        connection.store.add_turn(session, blocks if connection.options.load_session else [])
+        kept = connection.options.load_session and not request.version.echoes_prompts
+        connection.store.add_turn(session, blocks if kept else [])
         request.number = session.turns
 
 

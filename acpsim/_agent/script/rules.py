@@ -17,7 +17,10 @@ from acpsim.steps import Step, _flatten
 # A Series holds answers of the other two forms.
 Answer: TypeAlias = tuple[Step, ...] | Callable[[Any], Any] | Series
 
-_SESSION_STEPS = ("say", "think", "plan", "update", "tool", "ask", "read_file", "write_file", "run")
+_SESSION_STEPS = (
+    *("say", "think", "plan", "update", "tool", "ask", "read_file", "write_file", "run"),
+    *("rewrite", "background", "unprompted", "take_prompt"),
+)
 
 
 class Rule(msgspec.Struct, frozen=True):

@@ -9,7 +9,8 @@ import msgspec
 
 from acpsim._agent.request import Request
 from acpsim._agent.scheduler import Unwind, Work
-from acpsim._base.errors import RpcError
+from acpsim._base.errors import InputError, RpcError
+from acpsim._protocol.events import Role
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
 
@@ -26,24 +27,32 @@ class Answered(Unwind):
 class StepFailed(Unwind):
     """A call to the client failed, or was not made. It ends the tool call that it is part of."""
 
-    def __init__(self, error: RpcError) -> None:
-        self.error = error
+    def __init__(self, error: RpcError, *, shown: bool = False) -> None:
+        self.error, self.shown = error, shown
 
 
 class ToolCall(msgspec.Struct):
-    """The tool call whose `do` is playing."""
+    """The tool call whose `do` is playing. Its last message will have the `added` content."""
 
     id: str
     content: list[Json]
+    added: list[Json] = []
     raw_output: Any = None
+    listed: bool = False  # as background work
 
 
 class Scope(msgspec.Struct):
-    """`result` and `error` are those of the last call to the client."""
+    """`result` and `error` are those of the last call to the client.
+
+    It is `alone` unless other branches of a `parallel` play beside it, and `detached` if it
+    is background work.
+    """
 
     request: Request
     fills: bool = True
     remembers: bool = True
+    alone: bool = True
+    detached: bool = False
     tool: ToolCall | None = None
     result: Any = None
     error: RpcError | None = None
@@ -62,6 +71,19 @@ class Scope(msgspec.Struct):
 
     def new_call_id(self) -> str:
         return f"call-{self.request.connection.store.count('tool call')}"
+
+    def message_id(self, role: Role) -> str:
+        """The id of the message that is being written. Another role or a tool call ends one."""
+        request = self.request
+        if request.message is None or request.message[0] != role:
+            request.message = role, f"message-{request.connection.store.count('message')}"
+        if role == "agent":
+            request.last_said = request.message[1]
+        return request.message[1]
+
+    def cannot(self, what: str) -> InputError:
+        spoken = self.request.version.dialect.version
+        return InputError(f"{what} needs ACP v2, and this client and the agent speak v{spoken}")
 
     def path(self, path: str) -> str:
         return self.request.resolve(self.fill(path))
@@ -105,6 +127,10 @@ class Scope(msgspec.Struct):
 
 def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def text_content(text: str) -> Json:
+    return {"type": "content", "content": text_block(text)}
 
 
 def given(**fields: Any) -> Json:

@@ -41,11 +41,15 @@ def agent_capabilities(options: Options) -> Json:
 def initialize_result(connection: Connection) -> Json:
     options = connection.options
     return {
-        "protocolVersion": options.protocol_version,
+        "protocolVersion": 1 if options.protocol_version is None else options.protocol_version,
         "agentCapabilities": agent_capabilities(options),
         "authMethods": auth_methods(connection),
-        "agentInfo": _AGENT_INFO | (options.agent_info or {}),
+        "agentInfo": agent_info(options),
     }
+
+
+def agent_info(options: Options) -> Json:
+    return _AGENT_INFO | (options.agent_info or {})
 
 
 def auth_methods(connection: Connection) -> list[Json]:
@@ -71,12 +75,16 @@ def commands(options: Options) -> Json:
 def config_options(connection: Connection, session: Session) -> list[Json]:
     """The options that this client can show, with the session's values."""
     booleans = has(connection.capabilities, "session.configOptions.boolean")
+    listed = all_config_options(connection, session)
+    return [option for option in listed if booleans or option.get("type") != "boolean"]
+
+
+def all_config_options(connection: Connection, session: Session) -> list[Json]:
     return [
         {**option, "currentValue": session.config[option["id"]]}
         if option["id"] in session.config
         else option
         for option in connection.options.config_options or ()
-        if booleans or option.get("type") != "boolean"
     ]
 
 

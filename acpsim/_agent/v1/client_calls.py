@@ -42,13 +42,21 @@ def plan(scope: Scope, entries: list[Json]) -> Work[None]:
         else entry
         for entry in entries
     ]
-    return update(scope, {"sessionUpdate": "plan", "entries": filled})
+    return scope.request.version.steps["update"](
+        scope, {"sessionUpdate": "plan", "entries": filled}
+    )
 
 
 def update(scope: Scope, update: Json) -> Work[None]:
-    session = scope.request.session
-    require(scope, "session/update", {"sessionId": session.id, "update": update})
-    kind = update["sessionUpdate"]
+    require(scope, "session/update", {"sessionId": scope.request.session.id, "update": update})
+    note_update(scope, update)
+    scope.update(update)
+    yield from scope.flushed()
+
+
+def note_update(scope: Scope, update: Json) -> None:
+    """Keep what a script's update says of the session."""
+    session, kind = scope.request.session, update["sessionUpdate"]
     if kind == "current_mode_update" and isinstance(update.get("currentModeId"), str):
         session.mode = update["currentModeId"]
     elif kind == "session_info_update" and isinstance(update.get("title", 0), str | None):
@@ -56,30 +64,30 @@ def update(scope: Scope, update: Json) -> Work[None]:
     elif kind == "config_option_update" and isinstance(update.get("configOptions"), list):
         named = (o for o in update["configOptions"] if isinstance(o, dict) and "id" in o)
         session.config |= {str(option["id"]): option.get("currentValue") for option in named}
+    else:
+        return
     scope.request.connection.store.save(session)
-    scope.update(update)
-    yield from scope.flushed()
 
 
 def send_request(scope: Scope, method: str, params: Any) -> Work[Any]:
-    sent = scope.request.connection.request(method, _with_session(scope, method, params))
-    return (yield from _answer(scope, method, *sent))
+    sent = scope.request.connection.request(method, with_session(scope, method, params))
+    return (yield from answer_to(scope, method, *sent))
 
 
 def notify(scope: Scope, method: str, params: Any) -> Work[None]:
-    scope.request.connection.peer.notify(method, _with_session(scope, method, params))
+    scope.request.connection.peer.notify(method, with_session(scope, method, params))
     yield from scope.flushed()
 
 
 def ask(scope: Scope, title: str, options: list[Json] | None, fields: Json) -> Work[Choice]:
     call_id = scope.tool.id if scope.tool else fields.get("toolCallId") or scope.new_call_id()
     tool_call = {"toolCallId": call_id, "title": scope.fill(title), **scope.with_paths(fields)}
-    offered = _ALLOW_OR_REJECT if options is None else options
-    answer = yield from _call(scope, PERMISSION, {"toolCall": tool_call, "options": offered})
-    outcome, request = answer["outcome"], scope.request
-    if outcome["outcome"] == "cancelled" and request.call.open and request.method.role == "prompt":
+    request, offered = scope.request, _ALLOW_OR_REJECT if options is None else options
+    answer = yield from call(scope, PERMISSION, request.version.permission(tool_call, offered))
+    outcome = answer["outcome"]
+    if outcome["outcome"] == "cancelled" and request.in_turn:
         raise Answered(CANCELLED)
-    choice = Choice(outcome.get("optionId", "cancelled"))
+    choice = Choice(outcome["optionId"] if outcome["outcome"] == "selected" else "cancelled")
     kinds = [option.get("kind") for option in offered if option.get("optionId") == choice]
     choice.allows = any(kind in ("allow_once", "allow_always") for kind in kinds)
     if scope.tool and not choice:
@@ -89,12 +97,12 @@ def ask(scope: Scope, title: str, options: list[Json] | None, fields: Json) -> W
 
 def read_file(scope: Scope, path: str, line: int | None, limit: int | None) -> Work[Any]:
     params = given(path=scope.path(path), line=line, limit=limit)
-    return (yield from _call(scope, "fs/read_text_file", params))["content"]
+    return (yield from call(scope, "fs/read_text_file", params))["content"]
 
 
 def write_file(scope: Scope, path: str, content: str) -> Work[None]:
     params = {"path": scope.path(path), "content": scope.fill(content)}
-    yield from _call(scope, "fs/write_text_file", params)
+    yield from call(scope, "fs/write_text_file", params)
 
 
 def elicit(scope: Scope, message: str, schema: Json | None, url: str | None) -> Work[Json]:
@@ -112,7 +120,7 @@ def elicit(scope: Scope, message: str, schema: Json | None, url: str | None) -> 
         params["requestId"] = request.call.id
     elif scope.tool:
         params["toolCallId"] = scope.tool.id
-    answer = yield from _call(scope, "elicitation/create", params)
+    answer = yield from call(scope, "elicitation/create", params)
     if url is not None and answer["action"] == "accept":
         request.connection.peer.notify(
             "elicitation/complete", {"elicitationId": params["elicitationId"]}
@@ -120,44 +128,7 @@ def elicit(scope: Scope, message: str, schema: Json | None, url: str | None) -> 
     return answer
 
 
-def run(
-    scope: Scope,
-    argv: list[str],
-    cwd: str | None,
-    env: dict[str, str] | None,
-    output_byte_limit: int | None,
-    kill_after: float | None,
-) -> Work[Any]:
-    command, *args = map(scope.fill, argv)
-    params = given(
-        command=command,
-        args=args or None,
-        cwd=scope.path(cwd or "."),
-        env=[{"name": k, "value": scope.fill(v)} for k, v in env.items()] if env else None,
-        outputByteLimit=output_byte_limit,
-    )
-    terminal = {"terminalId": (yield from _create_terminal(scope, params))["terminalId"]}
-    try:
-        if scope.tool:
-            content = [*scope.tool.content, {"type": "terminal", **terminal}]
-            ids = {"sessionUpdate": "tool_call_update", "toolCallId": scope.tool.id}
-            scope.update({**ids, "content": content})
-        status, killed = yield from _wait_for_exit(scope, terminal, kill_after)
-        output = (yield from _call(scope, "terminal/output", terminal))["output"]
-    except Unwind:
-        _release(scope, terminal)
-        raise
-    yield from _answer(scope, "terminal/release", *_release(scope, terminal), cancels=False)
-    code = status.get("exitCode")
-    if scope.tool:
-        scope.tool.raw_output = {"output": output, "exitCode": code}
-        if code != 0 and not killed:
-            how = f"signal {status.get('signal')}" if code is None else f"code {code}"
-            raise StepFailed(RpcError(INTERNAL_ERROR, f"{command} ended with {how}\n{output}"))
-    return output
-
-
-def _with_session(scope: Scope, method: str, params: Any) -> Any:
+def with_session(scope: Scope, method: str, params: Any) -> Any:
     known = method in scope.request.version.dialect.methods
     sessionless = not known or method in ("elicitation/complete", "$/cancel_request")
     if sessionless or not isinstance(params, dict | None) or not scope.request.has_session:
@@ -165,18 +136,18 @@ def _with_session(scope: Scope, method: str, params: Any) -> Any:
     return {"sessionId": scope.request.session.id, **(params or {})}
 
 
-def _send(scope: Scope, method: str, params: Json) -> tuple[RequestId, Signal]:
+def send(scope: Scope, method: str, params: Json) -> tuple[RequestId, Signal]:
     require(scope, method, params)
-    return scope.request.connection.request(method, _with_session(scope, method, params))
+    return scope.request.connection.request(method, with_session(scope, method, params))
 
 
-def _call(scope: Scope, method: str, params: Json) -> Work[Json]:
-    return _checked(
-        scope, method, (yield from _answer(scope, method, *_send(scope, method, params)))
+def call(scope: Scope, method: str, params: Json) -> Work[Json]:
+    return checked(
+        scope, method, (yield from answer_to(scope, method, *send(scope, method, params)))
     )
 
 
-def _answer(
+def answer_to(
     scope: Scope, method: str, request_id: RequestId, answered: Signal, *, cancels: bool = True
 ) -> Work[Any]:
     request = scope.request
@@ -185,8 +156,8 @@ def _answer(
     try:
         yield answered
     except Unwind:
-        # The client owes a permission request its own `cancelled` outcome: we must not prompt it.
-        if cancels and method != PERMISSION:
+        # In v1 the client owes a permission its own `cancelled` outcome: we must not prompt it.
+        if cancels and (method != PERMISSION or request.version.withdraws_permissions):
             request.connection.peer.cancel_request(request_id)
         raise
     if method == PERMISSION:
@@ -197,7 +168,7 @@ def _answer(
     return result
 
 
-def _checked(scope: Scope, method: str, result: Any) -> Json:
+def checked(scope: Scope, method: str, result: Any) -> Json:
     try:
         return scope.request.version.dialect.accept_result(method, result)
     except RpcError as error:
@@ -205,46 +176,6 @@ def _checked(scope: Scope, method: str, result: Any) -> Json:
         raise StepFailed(RpcError(error.code, reason)) from None
 
 
-def _create_terminal(scope: Scope, params: Json) -> Work[Json]:
-    method = "terminal/create"
-    request_id, answered = _send(scope, method, params)
-    try:
-        return _checked(
-            scope, method, (yield from _answer(scope, method, request_id, answered, cancels=False))
-        )
-    except StepFailed:
-        raise
-    except Unwind:
-        scope.request.connection.scheduler.start(_release_once_created(scope, answered))
-        raise
-
-
-def _release_once_created(scope: Scope, answered: Signal) -> Work[None]:
-    yield answered
-    result, _ = answered.value
-    if isinstance(result, dict) and "terminalId" in result:
-        _release(scope, {"terminalId": result["terminalId"]})
-
-
-def _release(scope: Scope, terminal: Json) -> tuple[RequestId, Signal]:
-    method = "terminal/release"  # sent whatever a second `initialize` has advertised since
-    return scope.request.connection.request(method, _with_session(scope, method, terminal))
-
-
-def _wait_for_exit(
-    scope: Scope, terminal: Json, kill_after: float | None
-) -> Work[tuple[Json, bool]]:
-    method = "terminal/wait_for_exit"
-    request_id, exited = _send(scope, method, terminal)
-    if kill_after:
-        yield (exited, scope.request.connection.scheduler.timer(kill_after))
-    if killed := kill_after is not None and not exited.is_set:
-        yield from _call(scope, "terminal/kill", terminal)
-    # Releasing the terminal ends this wait, so it needs no cancelling.
-    status = yield from _answer(scope, method, request_id, exited, cancels=False)
-    return _checked(scope, method, status), killed
-
-
 STEPS: dict[str, Callable[..., Work[Any]]] = {
-    step.__name__: step for step in (plan, update, notify, ask, read_file, write_file, elicit, run)
+    step.__name__: step for step in (plan, update, notify, ask, read_file, write_file, elicit)
 } | {"request": send_request}

@@ -24,13 +24,13 @@ from acpsim._rpc.messages import Json
 _CURSOR = "page+"
 
 
-def _in_open_session(request: Request) -> None:
+def in_open_session(request: Request) -> None:
     request.known_session = request.connection.sessions.get(request.params["sessionId"])
     if request.known_session is None:
-        raise _no_session(request.params, "this process has not opened it")
+        raise no_session(request.params, "this process has not opened it")
 
 
-def _in_any_session(request: Request) -> None:
+def in_any_session(request: Request) -> None:
     params = request.params
     request.known_session = request.connection.find_session(params["sessionId"], "/")
 
@@ -41,16 +41,16 @@ def _admit_new(request: Request) -> None:
     request.make_session = lambda: Session(_new_session_id(connection), cwd)
 
 
-def _admit_load(request: Request) -> None:
+def admit_load(request: Request) -> None:
     params = request.params
     _check_system_prompt(request)
     request.known_session = request.connection.find_session(params["sessionId"], params["cwd"])
 
 
 def _admit_resume(request: Request) -> None:
-    _admit_load(request)
+    admit_load(request)
     if request.params["sessionId"] not in request.connection.store.sessions():
-        raise _no_session(request.params, "there is no such session")
+        raise no_session(request.params, "there is no such session")
 
 
 def _check_system_prompt(request: Request) -> None:
@@ -58,11 +58,11 @@ def _check_system_prompt(request: Request) -> None:
         return
     offered = advertised.agent_capabilities(request.connection.options)
     if lacking := agent_lacks(offered, request.call.method, {"systemPrompt": prompt}):
-        raise _invalid("systemPrompt", f"the agent did not advertise {lacking}")
+        raise invalid("systemPrompt", f"the agent did not advertise {lacking}")
     if prompt["mode"] not in ("append", "override"):
-        raise _invalid("systemPrompt.mode", f"unknown mode {prompt['mode']!r}")
+        raise invalid("systemPrompt.mode", f"unknown mode {prompt['mode']!r}")
     if {block["type"] for block in prompt["content"]} != {"text"}:
-        raise _invalid("systemPrompt.content", "it holds one or more text blocks, and no others")
+        raise invalid("systemPrompt.content", "it holds one or more text blocks, and no others")
 
 
 def _new_session_id(connection: Connection) -> str:
@@ -78,7 +78,7 @@ def _authenticate(request: Request) -> Json:
     usable = [
         m["id"] for m in advertised.auth_methods(request.connection) if m.get("type") != "terminal"
     ]
-    _check_offered(request.params, "methodId", usable)
+    check_offered(request.params, "methodId", usable)
     request.connection.authenticated = True
     request.connection.faults.note_use_of("require_auth")
     return {}
@@ -89,7 +89,7 @@ def _logout(request: Request) -> Json:
     return {}
 
 
-def _open(request: Request) -> Json:
+def open_session(request: Request) -> Json:
     session, params = request.session, request.params
     session.cwd = params["cwd"]
     if request.connection.options.additional_directories:
@@ -98,19 +98,31 @@ def _open(request: Request) -> Json:
 
 
 def _load(request: Request) -> Work[Json]:
-    connection = request.connection
+    yield from replay_history(request, _history(request))
+    return open_session(request)
+
+
+def replay_history(request: Request, history: Iterator[bytes | Json]) -> Work[None]:
+    """Send the conversation: updates, or whole lines. The options may say otherwise."""
+    connection, version = request.connection, request.version
     if connection.options.load_error is not None:
         raise RpcError(INTERNAL_ERROR, connection.options.load_error)
-    version, session, texts = request.version, request.session, connection.options.history
-    said: Any = [version.chunk("agent", text_block(text)) for text in texts or ()]
-    for entry in _history(request) if texts is None else said:
-        line = entry if type(entry) is bytes else encode(version.update_message(session.id, entry))
-        connection.peer.write(line)
+    if (texts := connection.options.history) is not None:
+        named = "history" if version.names_messages else None
+        history = (version.chunk("agent", text_block(text), named) for text in texts)
+    for entry in history:
+        if not isinstance(entry, bytes):
+            entry = encode(version.update_message(request.session.id, entry))
+        connection.peer.write(entry)
         yield from connection.output.flushed()
-    return _open(request)
 
 
-def _history(request: Request) -> Iterator[Any]:
+def _history(request: Request) -> Iterator[bytes | Json]:
+    if request.session.version > 1:
+        from acpsim._agent.v2.history import for_v1
+
+        yield from for_v1(request)
+        return
     for entry in request.session.history[:]:
         if isinstance(entry, bytes):
             yield entry
@@ -125,7 +137,7 @@ def _list(request: Request) -> Json:
         request.params.get("cursor"),
     )
     if cursor is not None and not cursor.startswith(_CURSOR):
-        raise _invalid("cursor", f"{shorten(cursor)!r} is no cursor of this agent")
+        raise invalid("cursor", f"{shorten(cursor)!r} is no cursor of this agent")
     # A cursor names the last session of its page, so that a deletion moves no later page.
     last = (-1, "") if cursor is None else _rank(cursor.removeprefix(_CURSOR))
     stored = connection.store.sessions().values()
@@ -161,7 +173,7 @@ def _delete(request: Request) -> Json:
 
 def _set_mode(request: Request) -> Json:
     connection = request.connection
-    _check_offered(
+    check_offered(
         request.params, "modeId", [mode["id"] for mode in advertised.modes(connection.options)]
     )
     request.session.mode = request.params["modeId"]
@@ -174,25 +186,25 @@ def _set_config_option(request: Request) -> Json:
     if connection.options.reject_config is not None:
         raise RpcError(INTERNAL_ERROR, connection.options.reject_config)
     by_id = {option["id"]: option for option in advertised.config_options(connection, session)}
-    _check_offered(params, "configId", list(by_id))
+    check_offered(params, "configId", list(by_id))
     if values := advertised.config_values(by_id[params["configId"]]):
-        _check_offered(params, "value", values)
+        check_offered(params, "value", values)
     session.config[params["configId"]] = params["value"]
     connection.store.save(session)
     return {"configOptions": advertised.config_options(connection, session)}
 
 
-def _check_offered(params: Json, field: str, offered: list[Any]) -> None:
+def check_offered(params: Json, field: str, offered: list[Any]) -> None:
     if params[field] not in offered:
         hint = suggestion(params[field], map(str, offered))
-        raise _invalid(field, f"{shorten(repr(params[field]))} was not offered{hint}")
+        raise invalid(field, f"{shorten(repr(params[field]))} was not offered{hint}")
 
 
-def _invalid(field: str, reason: str) -> RpcError:
+def invalid(field: str, reason: str) -> RpcError:
     return RpcError(INVALID_PARAMS, f"Invalid params: {field}: {reason}")
 
 
-def _no_session(params: Json, reason: str) -> RpcError:
+def no_session(params: Json, reason: str) -> RpcError:
     return RpcError(NOT_FOUND, f"Session not found: {shorten(params['sessionId'])}: {reason}")
 
 
@@ -200,18 +212,20 @@ METHODS = {
     "initialize": Method("handshake", lambda r: advertised.initialize_result(r.connection)),
     "authenticate": Method("login", _authenticate, None, ("auth_methods", "require_auth")),
     "logout": Method(None, _logout, None, ("logout",)),
-    "session/new": Method("create", lambda r: {"sessionId": r.session.id, **_open(r)}, _admit_new),
-    "session/load": Method("reopen", _load, _admit_load, ("load_session",)),
-    "session/resume": Method("reopen", _open, _admit_resume, ("resume_session",)),
-    "session/list": Method(None, _list, None, ("list_sessions",)),
-    "session/close": Method(None, _close, _in_open_session, ("close_session",)),
-    "session/delete": Method(None, _delete, _in_any_session, ("delete_session",)),
-    "session/set_mode": Method(None, _set_mode, _in_open_session, ("modes",)),
-    "session/set_config_option": Method(
-        None, _set_config_option, _in_open_session, ("config_options", "reject_config")
+    "session/new": Method(
+        "create", lambda r: {"sessionId": r.session.id, **open_session(r)}, _admit_new
     ),
-    "session/prompt": Method("prompt", None, _in_open_session),
+    "session/load": Method("reopen", _load, admit_load, ("load_session",)),
+    "session/resume": Method("reopen", open_session, _admit_resume, ("resume_session",)),
+    "session/list": Method(None, _list, None, ("list_sessions",)),
+    "session/close": Method(None, _close, in_open_session, ("close_session",)),
+    "session/delete": Method(None, _delete, in_any_session, ("delete_session",)),
+    "session/set_mode": Method(None, _set_mode, in_open_session, ("modes",)),
+    "session/set_config_option": Method(
+        None, _set_config_option, in_open_session, ("config_options", "reject_config")
+    ),
+    "session/prompt": Method("prompt", None, in_open_session),
     "session/cancel": Method(
-        "cancel", lambda r: r.connection.turns.cancel(r.params["sessionId"]), _in_any_session
+        "cancel", lambda r: r.connection.turns.cancel(r.params["sessionId"]), in_any_session
     ),
 }

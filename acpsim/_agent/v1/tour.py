@@ -26,38 +26,38 @@ from acpsim.steps import (
 
 FILE = "acpsim-tour.txt"
 
-_NOTE = "Written by the acpsim tour. You may delete this file.\n"
+NOTE = "Written by the acpsim tour. You may delete this file.\n"
 _DOT = (
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR42mNoAAAAggCB2kUIOwAAAABJRU5ErkJggg=="
 )
 _SILENCE = "UklGRiYAAABXQVZFZm10IBAAAAABAAEAQB8AAEAfAAABAAgAZGF0YQIAAACAgA=="
-_FORM = {"type": "object", "properties": {"colour": {"type": "string", "title": "A colour"}}}
+FORM = {"type": "object", "properties": {"colour": {"type": "string", "title": "A colour"}}}
 
 
 def tour(request: Request) -> Steps:
     extras: dict[str, Steps] = {
         "terminal": _terminal(),
-        "elicitation.form": elicit("Which colour do you like?", _FORM),
+        "elicitation.form": elicit("Which colour do you like?", FORM),
         "elicitation.url": elicit("Have a look at this page.", url="https://example.com/"),
-        "plan": _named_plans(),
-        "session.notices": _update("notice", severity="info", title="This is only a tour"),
-        "session.compaction": _compaction(request),
-        "subagents": _subagent(request),
+        "plan": named_plans(),
+        "session.notices": send("notice", severity="info", title="This is only a tour"),
+        "session.compaction": compaction(request),
+        "subagents": subagent(request),
     }
     capabilities = request.connection.capabilities
     return [
         _opening(request),
         plan({"content": "Show everything", "status": "in_progress"}),
-        _blocks(request),
+        content_blocks(request),
         _files(request),
         [steps for capability, steps in extras.items() if has(capabilities, capability)],
         plan({"content": "Show everything", "status": "completed"}),
-        _update("usage_update", used=1200, size=200_000, cost={"amount": 0.01, "currency": "USD"}),
+        send("usage_update", used=1200, size=200_000, cost={"amount": 0.01, "currency": "USD"}),
         say("That was the tour."),
     ]
 
 
-def _update(kind: str, **fields: Any) -> Step:
+def send(kind: str, **fields: Any) -> Step:
     return update({"sessionUpdate": kind, **fields})
 
 
@@ -67,17 +67,15 @@ def _opening(request: Request) -> Steps:
     commands["availableCommands"] += [{"name": "tour", "description": "Show everything"}]
     return [
         update(request.version.chunk("user", text_block("tour"))),
-        _update("session_info_update", title="A tour of ACP"),
+        send("session_info_update", title="A tour of ACP"),
         update(commands),
-        _update("current_mode_update", currentModeId=session.mode or "default"),
-        _update(
-            "config_option_update", configOptions=advertised.config_options(connection, session)
-        ),
+        send("current_mode_update", currentModeId=session.mode or "default"),
+        send("config_option_update", configOptions=advertised.config_options(connection, session)),
         think("I will show each kind of message."),
     ]
 
 
-def _blocks(request: Request) -> Steps:
+def content_blocks(request: Request) -> Steps:
     from urllib.parse import quote
 
     uri = "file://" + quote(request.resolve(FILE), errors="replace")
@@ -86,7 +84,7 @@ def _blocks(request: Request) -> Steps:
         {"type": "image", "mimeType": "image/png", "data": _DOT},
         {"type": "audio", "mimeType": "audio/wav", "data": _SILENCE},
         {"type": "resource_link", "name": FILE, "uri": uri},
-        {"type": "resource", "resource": {"uri": uri, "text": _NOTE}},
+        {"type": "resource", "resource": {"uri": uri, "text": NOTE}},
         {"type": "resource", "resource": {"uri": uri + ".png", "blob": _DOT}},
     ]
     return [update(request.version.chunk("agent", block)) for block in blocks]
@@ -94,8 +92,8 @@ def _blocks(request: Request) -> Steps:
 
 def _files(request: Request) -> Steps:
     capabilities = request.connection.capabilities
-    diff = {"type": "diff", "path": FILE, "newText": _NOTE}
-    write = [write_file(FILE, _NOTE)] * has(capabilities, "fs.writeTextFile")
+    diff = {"type": "diff", "path": FILE, "newText": NOTE}
+    write = [write_file(FILE, NOTE)] * has(capabilities, "fs.writeTextFile")
     read = tool(f"Read {FILE}", kind="read", do=read_file(FILE, line=1, limit=1))
     return [
         tool(
@@ -117,36 +115,34 @@ def _terminal() -> Steps:
     ]
 
 
-def _named_plans() -> Steps:
+def named_plans() -> Steps:
     entry = {"content": "Remove this plan", "priority": "low", "status": "pending"}
     return [
-        _update("plan_update", plan={"type": "items", "planId": "tour", "entries": [entry]}),
-        _update("plan_update", plan={"type": "markdown", "planId": "tour", "content": "# A plan"}),
-        _update("plan_removed", planId="tour"),
+        send("plan_update", plan={"type": "items", "planId": "tour", "entries": [entry]}),
+        send("plan_update", plan={"type": "markdown", "planId": "tour", "content": "# A plan"}),
+        send("plan_removed", planId="tour"),
     ]
 
 
-def _compaction(request: Request) -> Steps:
+def compaction(request: Request) -> Steps:
     named = {"compactionId": f"compaction-{request.number}"}
     return [
-        _update("compaction_update", **named, status="in_progress"),
-        _update("compaction_summary_chunk", **named, content=text_block("A tour took place.")),
-        _update("compaction_update", **named, status="completed"),
+        send("compaction_update", **named, status="in_progress"),
+        send("compaction_summary_chunk", **named, content=text_block("A tour took place.")),
+        send("compaction_update", **named, status="completed"),
     ]
 
 
-def _subagent(request: Request) -> Steps:
+def subagent(request: Request, message_id: str | None = None) -> Steps:
     parent = request.session.id
     child, message = f"{parent}-child-{request.number}", f"message-{request.number}"
-    said = request.version.chunk("agent", text_block("Hello from a subagent."))
+    said = request.version.chunk("agent", text_block("Hello from a subagent."), message_id)
     ends = {"senderSessionId": parent, "recipientSessionId": child}
     return [
-        _update("subagent_update", sessionId=child, title="A helper", state={"state": "running"}),
+        send("subagent_update", sessionId=child, title="A helper", state={"state": "running"}),
         tool("Delegate", content=[{"type": "session", "sessionId": child}]),
-        _update("session_message", messageId=message, **ends),
-        _update("session_message_chunk", messageId=message, content=text_block("Say hello.")),
+        send("session_message", messageId=message, **ends),
+        send("session_message_chunk", messageId=message, content=text_block("Say hello.")),
         notify("session/update", {"sessionId": child, "update": said}),
-        _update(
-            "subagent_update", sessionId=child, state={"state": "idle", "stopReason": "end_turn"}
-        ),
+        send("subagent_update", sessionId=child, state={"state": "idle", "stopReason": "end_turn"}),
     ]

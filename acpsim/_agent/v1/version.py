@@ -1,7 +1,14 @@
 """ACP v1 as the rest of the agent sees it."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from acpsim._agent.request import Request
-from acpsim._agent.v1 import advertised, client_calls, methods
+from acpsim._agent.scheduler import Work
+from acpsim._agent.steps import basic, tools
+from acpsim._agent.steps.scope import Scope
+from acpsim._agent.v1 import advertised, client_calls, methods, terminals
 from acpsim._protocol.dialect import Dialect
 from acpsim._protocol.events import Role
 from acpsim._protocol.v1 import dialect
@@ -15,16 +22,28 @@ _CHUNKS = {
     "thought": "agent_thought_chunk",
 }
 _HISTORY = (*_CHUNKS.values(), "tool_call", "tool_call_update", "plan")
+_SINCE_V2 = ("rewrite", "unprompted", "background", "take_prompt")
 _MALFORMED = {
     "toolCall": {"toolCallId": "call-malformed", "title": "May I go on?"},
     "options": [{"name": "Allow", "kind": "allow_once"}],
 }
 
 
+def _refuse(name: str, scope: Scope, **args: Any) -> Work[None]:
+    raise scope.cannot(f"the step {name}")
+
+
 class V1:
     dialect: Dialect = dialect.V1
     methods = methods.METHODS
-    steps = client_calls.STEPS
+    steps: dict[str, Callable[..., Work[Any]]] = (
+        basic.STEPS
+        | client_calls.STEPS
+        | {"tool": tools.tool, "run": terminals.run}
+        | {name: partial(_refuse, name) for name in _SINCE_V2}
+    )
+    names_messages = echoes_prompts = withdraws_permissions = False
+    cancelled = "failed"
     auth_methods = staticmethod(advertised.auth_methods)
     open_session = staticmethod(advertised.open_session)
     commands = staticmethod(advertised.commands)
@@ -32,11 +51,15 @@ class V1:
     def is_history(self, update: Json) -> bool:
         return update.get("sessionUpdate") in _HISTORY
 
-    def chunk(self, role: Role, block: Json) -> Json:
-        return {"sessionUpdate": _CHUNKS[role], "content": block}
+    def chunk(self, role: Role, block: Json, message_id: str | None = None) -> Json:
+        chunk = {"sessionUpdate": _CHUNKS[role], "content": block}
+        return chunk if message_id is None else {**chunk, "messageId": message_id}
 
     def tool_call(self, fields: Json, *, first: bool = False) -> Json:
         return {"sessionUpdate": "tool_call" if first else "tool_call_update", **fields}
+
+    def permission(self, tool_call: Json, options: list[Json]) -> Json:
+        return {"toolCall": tool_call, "options": options}
 
     def update_message(self, session_id: str, update: Json) -> Json:
         params = {"sessionId": session_id, "update": update}
