@@ -193,7 +193,7 @@ def tool(
 
     A refusal skips `do` and fails the call, as does a step in `do` that fails. `output` is text
     for its content. `fields` are ACP's others, such as `locations` and `raw_input`. The result is
-    whether it did not fail. The client may stop a call that is `cancellable`, which needs ACP v2.
+    whether it did not fail. In ACP v2 the client may stop a call that is `cancellable`.
     """
     given: dict[str, Any] = {
         "title": title,
@@ -362,8 +362,8 @@ def crash(code: int = 1) -> Step:
     return _step(crash, code=code)
 
 
-def stderr(text: str) -> Step:
-    """Write text to stderr, as it is. Blocks while that pipe is full, as a real process does."""
+def stderr(text: bytes | str) -> Step:
+    """Write to stderr, as given. Blocks while that pipe is full, as a real process does."""
     return _step(stderr, text=text)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
@@ -16,6 +17,8 @@ from acpsim._protocol.versions import dialect_for
 from acpsim._rpc.messages import Json, error_from_json
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from acpsim._agent.views import Views
     from acpsim._judge.rules import Violation
     from acpsim._process.spawn import AgentSpawnSpec, HostProcess
@@ -48,6 +51,20 @@ class FakeAgent:
         loop = current_loop()
         await loop.checkpoint()
         return MemoryProcess(self._supervisor.start(loop, spec), loop)
+
+    def install(
+        self, folder: str | os.PathLike[str], name: str, probes: Mapping[str, str] | None = None
+    ) -> Path:
+        """Write an executable `folder/name` whose every run is a process of this agent.
+
+        It works until `close`, also while this thread is blocked. When its arguments are exactly a
+        key of `probes`, it prints that key's text instead; by default `--version` gives `1.0`.
+        """
+        from acpsim._process.installation import Installation
+
+        installation = Installation(folder, name, self.spawn, probes)
+        self._supervisor.on_close(installation.close)
+        return installation.path
 
     def serve_stdio(
         self,

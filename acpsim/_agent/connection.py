@@ -55,7 +55,7 @@ class Connection:
     def turn_on(self, chosen: list[CheckedFault]) -> None:
         """Put the faults' stages in the way of what comes in and goes out."""
         faults = self.faults
-        faults.turn_on(chosen, self.monitor, self.output, self.peer)
+        faults.turn_on(chosen, self.monitor, self.output, self.peer, self.scheduler, self.child)
         self.take_options()
         self.input.record = faults.wrap("on_receive", self.input.record)
         self.peer.write = faults.wrap("on_send", self.peer.write)
@@ -65,7 +65,7 @@ class Connection:
             self.output.shape_with(faults.wrap("on_write", lambda data: (0, set())))
 
     def take_options(self) -> None:
-        self.options = msgspec.structs.replace(self.behaviour.options, **self.faults.options)
+        self.options = self.faults.applied_to(self.behaviour.options)
 
     def request(self, method: str, params: Any) -> tuple[RequestId, Signal]:
         """Send a request. The signal is set to `(result, error)`."""

@@ -49,7 +49,8 @@ class Dispatcher:
             try:
                 version = self._version = negotiate(connection, version, call.params, recorded)
             except RpcError as error:
-                return call.fail(error)
+                call.fail(error)
+                return
             method = version.methods[call.method]
         request = Request(connection, version, method, call, call.params)
         fiber = connection.scheduler.start(_serve(request, self.replay))

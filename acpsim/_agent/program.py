@@ -1,6 +1,7 @@
 """The fake agent as a program in a child process: it reads stdin, and decides when to exit."""
 
 from collections.abc import Callable
+from functools import partial
 
 from acpsim._agent.connection import Connection
 from acpsim._agent.dispatch import Dispatcher
@@ -46,7 +47,7 @@ class AgentProgram:
         return scheduler.deadline() if scheduler.ready or scheduler.timers else None
 
     def survives(self, signal: int) -> bool:
-        return self._seconds_to_outlive() is not None
+        return bool(self._connection.faults.wrap("on_signal", lambda: False)())
 
     def on_exit(self, code: int) -> None:
         connection, error = self._connection, self._connection.child.error
@@ -61,7 +62,7 @@ class AgentProgram:
         if error:
             connection.monitor.errors.append(error)
             connection.output.warn(_describe(error))
-        connection.log.add("agent", "exit", code)
+        connection.child.when_gone(partial(connection.log.add, "agent", "exit"))
         self._forget(connection.child)
         connection.monitor.changes.announce()
 

@@ -103,9 +103,12 @@ class Output:
         if self.drained:
             yield self.drained
 
-    def write_stderr(self, text: str) -> Work[None]:
+    def write_stderr(self, text: bytes | str) -> Work[None]:
+        if isinstance(text, bytes):
+            data, text = memoryview(text), text.decode("utf-8", "backslashreplace")
+        else:
+            data = memoryview(text.encode("utf-8", "backslashreplace"))
         self._log.add("agent", "stderr", text)
-        data = memoryview(text.encode("utf-8", "backslashreplace"))
         pipe = self._child.stderr
         while not pipe.reader_closed and (data := data[pipe.write(data) :]):
             yield self.room.setdefault(pipe, Signal())

@@ -34,6 +34,7 @@ def negotiate(connection: Connection, now: Version, params: Any, recorded: int |
             data = {"requested": asked, "supported": sorted(set(supported))}
             raise RpcError(_UNSUPPORTED_VERSION, f"Unsupported protocol version: {asked}", data)
         number = max(each for each in supported if each <= asked)
+    number = connection.faults.agree_on(number)
     return now if number == now.dialect.version else _load(number)
 
 

@@ -54,11 +54,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, action=argparse.BooleanOptionalAction, help=summary)
 
 
-def run(args: argparse.Namespace) -> int:
-    options: dict[str, Any] = {name: v for name, v in vars(args).items() if v is not None}
-    transcript, state = options.pop("transcript", None), options.pop("state", None)
+def agent_from(args: argparse.Namespace) -> FakeAgent:
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    options: dict[str, Any] = {k: v for k, v in given.items() if k not in ("transcript", "state")}
     if "faults" in options:
         from acpsim.faults._catalogue import from_words
 
         options["faults"] = [from_words(words) for words in options["faults"]]
-    supervisor_of(FakeAgent(**options)).serve_stdio(transcript, state, keep=False)
+    return FakeAgent(**options)
+
+
+def run(args: argparse.Namespace) -> int:
+    supervisor_of(agent_from(args)).serve_stdio(args.transcript, args.state, keep=False)

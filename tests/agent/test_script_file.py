@@ -67,6 +67,11 @@ STEPS = {
     "closeStdout": close_stdout(),
     "close-stdout: {}": close_stdout(),
     "ask": ask(),
+    "rewrite: Hi": steps.rewrite("Hi"),
+    "background: [Hi, hang]": steps.background("Hi", hang()),
+    "unprompted: Hi": steps.unprompted("Hi"),
+    "takePrompt": steps.take_prompt(),
+    "background": say("background"),
     "ask: {title: Go?, toolCallId: 7, kind: edit}": ask("Go?", tool_call_id="7", kind="edit"),
     "think: {text: Hm, chunk-size: 1}": think("Hm", 1),
     "{say: Hi, delay: 1}": say("Hi", delay=1),
@@ -172,6 +177,7 @@ def test_every_option_can_be_set(load):
     defaults = {name: getattr(Options(), name) for name in Options.__struct_fields__}
     given = {name: value for name, value in defaults.items() if value is not None} | {
         "load_error": "a",
+        "protocol_version": 2,
         "session_id": "b",
         "history": ["c"],
         "config_options": [{"id": "d", "current_value": 1}],

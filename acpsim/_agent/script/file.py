@@ -16,11 +16,19 @@ from acpsim._agent.script.rules import read_hooks
 from acpsim._base.errors import InputError
 from acpsim._base.match import Matcher, sequence
 from acpsim._base.names import fold
+from acpsim._fault import Fault, Legality, Outcome
 from acpsim._files import read_text
 from acpsim._files.document import MAX_JSON_SIZE, Node, parse_document, refuse_key
 from acpsim._files.typed import is_blank
 
 VERSION = 1
+FAULT_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(["name", "summary", "advice"], str),
+    "legality": Legality,
+    "outcome": Outcome,
+    "needs": list[str],
+    "spawns": list[int],
+}
 
 
 def load_options(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -125,6 +133,9 @@ def _faults(node: Node) -> list[Any]:
 
     faults = []
     for item in node.items():
+        if item.is_mapping and item.get("name"):
+            faults.append(_own_fault(item))
+            continue
         named = item.entries() if item.is_mapping else {item.read(str): None}
         for spelt, params in named.items():
             with (params or item).blame():
@@ -133,6 +144,17 @@ def _faults(node: Node) -> list[Any]:
                 faults.append(by_name(name, **given))
     read_faults(faults)  # those that conflict are refused here, with the line
     return faults
+
+
+def _own_fault(node: Node) -> Fault:
+    """A fault that the file defines. By default it is legal, and spares the reply."""
+    given = node.fields([*FAULT_FIELDS, "hooks"])
+    if "hooks" not in given:
+        raise node.error("a fault of your own needs `hooks`")
+    parts = {key: given[key].read(kind) for key, kind in FAULT_FIELDS.items() if key in given}
+    defaults = {"legality": "legal", "summary": parts["name"]}
+    with node.blame():
+        return Fault(**(defaults | parts), hooks=_hooks(given["hooks"]))
 
 
 def _fault_parameters(node: Node, maker: Callable[..., Any]) -> dict[str, Any]:

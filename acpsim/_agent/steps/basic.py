@@ -103,8 +103,9 @@ def crash(scope: Scope, code: int) -> Work[None]:
     return forever()
 
 
-def stderr(scope: Scope, text: str) -> Work[None]:
-    return scope.request.connection.output.write_stderr(scope.fill(text))
+def stderr(scope: Scope, text: bytes | str) -> Work[None]:
+    filled = scope.fill(text) if isinstance(text, str) else text
+    return scope.request.connection.output.write_stderr(filled)
 
 
 def raw(scope: Scope, data: bytes | str) -> Work[None]:

@@ -33,15 +33,19 @@ def _refuse(name: str, scope: Scope, **args: Any) -> Work[None]:
     raise scope.cannot(f"the step {name}")
 
 
+_STEPS: dict[str, Callable[..., Work[Any]]] = {
+    **basic.STEPS,
+    **client_calls.STEPS,
+    "tool": tools.tool,
+    "run": terminals.run,
+    **{name: partial(_refuse, name) for name in _SINCE_V2},
+}
+
+
 class V1:
     dialect: Dialect = dialect.V1
     methods = methods.METHODS
-    steps: dict[str, Callable[..., Work[Any]]] = (
-        basic.STEPS
-        | client_calls.STEPS
-        | {"tool": tools.tool, "run": terminals.run}
-        | {name: partial(_refuse, name) for name in _SINCE_V2}
-    )
+    steps = _STEPS
     names_messages = echoes_prompts = withdraws_permissions = False
     cancelled = "failed"
     auth_methods = staticmethod(advertised.auth_methods)

@@ -54,4 +54,4 @@ def for_v1(request: Request) -> Iterator[Json]:
 
 
 def _is_block(content: Any) -> bool:
-    return field(str, content, "type") == "content"
+    return bool(field(str, content, "type") == "content")

@@ -1,4 +1,4 @@
-"""The answer to a prompt says that it is in the conversation. The session's state tells the rest."""
+"""The answer to a prompt says that it is in the conversation. State updates tell the rest."""
 
 from typing import Any
 

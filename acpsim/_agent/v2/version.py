@@ -5,6 +5,7 @@ from acpsim._agent.v1.client_calls import PERMISSION
 from acpsim._agent.v1.version import V1
 from acpsim._agent.v2 import advertised, methods, spelling, steps
 from acpsim._agent.v2.activity import Activity
+from acpsim._protocol.dialect import Dialect
 from acpsim._protocol.v2 import dialect
 from acpsim._rpc.messages import Json
 from acpsim.steps import Steps, read_file
@@ -20,7 +21,7 @@ _MALFORMED = {"title": "May I go on?", "options": [{"name": "Allow", "kind": "al
 
 
 class V2(V1):
-    dialect = dialect.V2
+    dialect: Dialect = dialect.V2
     methods = methods.BEFORE_HANDSHAKE
     steps = V1.steps | steps.STEPS
     names_messages = echoes_prompts = withdraws_permissions = True
