@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from acpsim._agent.views import Views
     from acpsim._judge.rules import Violation
     from acpsim._process.spawn import AgentSpawnSpec, HostProcess
+    from acpsim._serve.server import AgentServer
 
 
 class FakeAgent:
@@ -65,6 +66,19 @@ class FakeAgent:
         installation = Installation(folder, name, self.spawn, probes)
         self._supervisor.on_close(installation.close)
         return installation.path
+
+    def serve(
+        self, *, host: str = "127.0.0.1", port: int = 0, allow_origins: Iterable[str] = ()
+    ) -> AgentServer:
+        """Serve this agent over WebSocket and HTTP, with its controls, until `close`.
+
+        Each connection is one spawn. `allow_origins` names the web pages that may connect.
+        """
+        from acpsim._serve.server import AgentServer
+
+        server = AgentServer(self, self._supervisor, host, port, allow_origins)
+        self._supervisor.on_close(server.close)
+        return server
 
     def serve_stdio(
         self,

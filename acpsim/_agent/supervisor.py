@@ -15,14 +15,17 @@ from acpsim._agent.faults import CheckedFault, draw_chaos
 from acpsim._agent.monitor import Monitor
 from acpsim._agent.program import AgentProgram
 from acpsim._agent.store import Store
+from acpsim._base.errors import InputError
 from acpsim._base.runtime import Loop
-from acpsim._fault import Fault
+from acpsim._fault import Fault, Transport
 from acpsim._process.child import SIGKILL, Child
-from acpsim._traffic.events import ProcessLog
+from acpsim._traffic.events import Event, Kind, ProcessLog, Side
 from acpsim._transcript.transcript import Transcript
 
 if TYPE_CHECKING:
+    from acpsim._files.document import Node
     from acpsim._process.spawn import AgentSpawnSpec
+    from acpsim._transcript.writer import TranscriptWriter
 
 
 class Supervisor:
@@ -36,12 +39,14 @@ class Supervisor:
         self.specs: list[AgentSpawnSpec] = []
         self._live: dict[Child, Connection] = {}
         self._on_close: list[Callable[[], object]] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._writer: TranscriptWriter | None = None
 
     @property
     def children(self) -> list[Child]:
         """The live processes."""
-        return list(self._live)
+        with self._lock:  # none is half made
+            return list(self._live)
 
     @property
     def faults(self) -> list[Fault]:
@@ -72,39 +77,67 @@ class Supervisor:
         for connection in list(self._live.values()):
             connection.take_options()
 
+    def read_options(self, node: Node) -> dict[str, Any]:
+        """For `configure`, from the content of a script file."""
+        from acpsim._agent.script.file import read_options
+
+        return read_options(node)
+
+    def use_files(self, transcript: Any, state: Any) -> None:
+        """From now on, append events to one file, and keep the store in another. Or None."""
+        from acpsim._files.programs import as_typed
+
+        if state is not None:
+            from acpsim._agent.state_file import FileStore
+
+            self.store = FileStore(as_typed(state))
+        if transcript is not None:
+            from acpsim._transcript.writer import TranscriptWriter
+
+            self._writer = TranscriptWriter(as_typed(transcript), "agent")
+
+    def skipped_on(self, transport: Transport) -> list[str]:
+        """Why each named fault that has no meaning on this transport stays off."""
+        return [
+            f"the fault {fault.name} is skipped on {transport}: "
+            f"it has a meaning only on {' and '.join(fault.transports)}"
+            for fault in (each.fault for each in self.behaviour.faults)
+            if transport not in fault.transports
+        ]
+
     def start(self, loop: Loop, spec: AgentSpawnSpec) -> Child:
         """A new process that runs on `loop`. The caller drives its pipes."""
+        child = self.prepare(loop, spec, "stdio").child
+        if self.behaviour.faults or self.behaviour.replay:  # nothing else acts before any input
+            child.wake()
+        return child
+
+    def prepare(self, loop: Loop, spec: AgentSpawnSpec, transport: Transport) -> Connection:
+        """A new process that has not run yet, with the faults that are for this transport."""
         with self._lock:
             self.specs.append(spec)
             number = self.store.count("spawn")
             log = self.transcript._log(number, loop.now)
+            if self._writer:
+                log = _CopyingLog(log, self._writer.log(loop.now))
             log.add(
                 "client",
                 "spawn",
                 {"command": spec.command, "args": list(spec.args), "cwd": spec.cwd},
             )
-            child = Child(loop, partial(self._program, log, number))
-        if self.behaviour.faults or self.behaviour.replay:  # nothing else acts before any input
-            child.wake()
-        return child
+            return self._live[Child(loop, partial(self._program, log, number, transport))]
 
     def serve_stdio(self, transcript: Any, state: Any, *, keep: bool) -> NoReturn:
         """As `FakeAgent.serve_stdio`. Unless `keep`, events that go to no file are dropped."""
-        from acpsim._files.programs import as_typed
         from acpsim._process.stdio import StdioLoop
 
         loop = StdioLoop()
-        if state is not None:
-            from acpsim._agent.state_file import FileStore
-
-            self.store = FileStore(as_typed(state))
-        elif self.behaviour.counts_spawns():
+        self.use_files(transcript, state)
+        if state is None and self.behaviour.counts_spawns():
             print("acpsim: without --state, every process is the first spawn", file=sys.stderr)
         number = self.store.count("spawn")
-        if transcript is not None:
-            from acpsim._transcript.writer import TranscriptWriter
-
-            log = TranscriptWriter(as_typed(transcript), "agent").log(loop.now)
+        if self._writer:
+            log = self._writer.log(loop.now)
         elif keep:
             log = self.transcript._log(number, loop.now)
         else:
@@ -112,7 +145,7 @@ class Supervisor:
         log.add(
             "client", "spawn", {"command": sys.argv[0], "args": sys.argv[1:], "cwd": os.getcwd()}
         )
-        loop.serve(Child(loop, partial(self._program, log, number)))
+        loop.serve(Child(loop, partial(self._program, log, number, "stdio")))
 
     def end_all(self, code: int = -SIGKILL) -> None:
         for child in self.children:
@@ -125,6 +158,8 @@ class Supervisor:
 
     def reset(self) -> None:
         """Kill the processes, and forget all but the options."""
+        if type(self.store) is not Store:
+            raise InputError("an agent with a state file cannot be reset: others may share it")
         self.end_all()
         with self._lock:
             self.store, monitor = Store(), self.monitor
@@ -133,9 +168,23 @@ class Supervisor:
             monitor.open_gates.clear()
             monitor.used_rules.clear()
 
-    def _program(self, log: ProcessLog, spawn: int, child: Child) -> AgentProgram:
+    def _program(
+        self, log: ProcessLog, spawn: int, transport: Transport, child: Child
+    ) -> AgentProgram:
         behaviour = self.behaviour
         connection = self._live[child] = Connection(behaviour, self.store, self.monitor, log, child)
         if faults := [*behaviour.faults, *behaviour.chaos]:
-            connection.turn_on([each for each in faults if each.fault.applies_to(spawn)])
+            fitting = (each for each in faults if transport in each.fault.transports)
+            connection.turn_on([each for each in fitting if each.fault.applies_to(spawn)])
+            for reason in self.skipped_on(transport):
+                connection.output.warn(f"acpsim: {reason}\n")
         return AgentProgram(connection, self._live.pop)
+
+
+class _CopyingLog(ProcessLog):
+    def __init__(self, log: ProcessLog, copy: ProcessLog) -> None:
+        self._log, self._copy, self.process = log, copy, log.process
+
+    def add(self, side: Side, kind: Kind, data: Any = None) -> Event:
+        self._copy.add(side, kind, data)
+        return self._log.add(side, kind, data)

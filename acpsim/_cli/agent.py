@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, action=argparse.BooleanOptionalAction, help=summary)
 
 
-def agent_from(args: argparse.Namespace) -> FakeAgent:
+def make_agent(args: argparse.Namespace) -> FakeAgent:
     given = {name: value for name, value in vars(args).items() if value is not None}
     options: dict[str, Any] = {k: v for k, v in given.items() if k not in ("transcript", "state")}
     if "faults" in options:
@@ -65,4 +65,4 @@ def agent_from(args: argparse.Namespace) -> FakeAgent:
 
 
 def run(args: argparse.Namespace) -> int:
-    supervisor_of(agent_from(args)).serve_stdio(args.transcript, args.state, keep=False)
+    supervisor_of(make_agent(args)).serve_stdio(args.transcript, args.state, keep=False)
