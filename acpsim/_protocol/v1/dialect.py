@@ -106,6 +106,8 @@ class DialectV1(Dialect):
                 return "session/prompt", {**about, "prompt": blocks}
             case events.Cancel():
                 return "session/cancel", about
+            case events.Update(fields=fields):
+                return "session/update", {**about, "update": fields}
         raise NotImplementedError(event)
 
 
