@@ -1,6 +1,5 @@
 """Logs as editors and tools write them. All of these are made up."""
 
-import json
 import textwrap
 from random import Random
 
@@ -10,163 +9,27 @@ from hypothesis import strategies as st
 
 from acpsim import InputError, Transcript
 from acpsim._cli import main
-
-C, A = "client", "agent"
-
-
-def call(side, id, method, **params):
-    return side, {"jsonrpc": "2.0", **({} if id is None else {"id": id})} | {
-        "method": method,
-        "params": params,
-    }
-
-
-def result(side, id, **fields):
-    return side, {"jsonrpc": "2.0", "id": id, "result": fields}
-
-
-def chunk(text, session="s"):
-    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
-    return call(A, None, "session/update", sessionId=session, update=update)
-
-
-def prompt(id, session="s"):
-    return call(C, id, "session/prompt", sessionId=session, prompt=[{"type": "text", "text": "go"}])
-
-
-def opening(session="s"):
-    return [
-        call(C, 0, "initialize", protocolVersion=1),
-        result(A, 0, protocolVersion=1),
-        call(C, 1, "session/new", cwd="/p", mcpServers=[]),
-        result(A, 1, sessionId=session),
-    ]
-
-
-OPTIONS = [{"optionId": "y", "name": "Yes", "kind": "allow_once"}]
-PERMISSION = {"sessionId": "s", "toolCall": {"toolCallId": "t"}, "options": OPTIONS}
-PLAIN = [
-    *opening(),
-    prompt(2),
-    chunk('é {"jsonrpc": "2.0"} it\'s\n'),
-    call(A, 2, "session/request_permission", **PERMISSION),
-    result(C, 2, outcome={"outcome": "selected", "optionId": "y"}),
-    result(A, 2, stopReason="end_turn"),
-]
-# Only a mark can tell who sent these.
-TALK = [*PLAIN, call(C, None, "_x/seen", n=1), call(A, 77, "_x/ask", n=2), result(C, 77, ok=True)]
-
-dumps = json.dumps
-
-
-def lines(write):
-    """A logger that writes each message from: whether the client sent it, itself, its number."""
-    return lambda talk: "".join(write(s == C, m, n) + "\n" for n, (s, m) in enumerate(talk))
-
-
-def rows(talk, make):
-    return [make(side == C, message, n) for n, (side, message) in enumerate(talk)]
-
-
-def parts(message):
-    """A message's kind and its body."""
-    if "method" not in message:
-        return "response", message.get("result", message.get("error"))
-    return "request" if "id" in message else "notification", message["params"]
-
-
-def zed_row(out, message, n):
-    kind, body = parts(message)
-    direction = "outgoing" if out else "incoming"
-    named = {"id": message.get("id"), "method": message.get("method", "asked")}
-    return {"_direction": direction, "_type": kind, **named, "params": body}
-
-
-def trace_rows(out, message, n):
-    kind, body = parts(message)
-    row = {"type": kind, "ts": n / 100, **{k: message[k] for k in ("id", "method") if k in message}}
-    row |= {"payload": body, "is_error": False} if kind == "response" else {"params": body}
-    chain = ["Client", "Proxy(0)", "Agent"][:: 1 if out else -1]
-    return "\n".join(dumps({**row, "from": chain[i], "to": chain[i + 1]}) for i in (0, 1))
-
-
-def hops(out, message, n):
-    def renamed(hop):
-        return message | {"id": f"{hop}-{message['id']}"} if "id" in message else message
-
-    found = [f"{hop} {'→' if out else '←'} +{n}0ms {dumps(renamed(hop))}" for hop in "01"]
-    found = [f"C {'→' if out else '←'} +{n}0ms {dumps(message)}", *found]
-    return "\n".join(found if out else found[::-1])
-
-
-def lisp(value):
-    if isinstance(value, dict):
-        return "(" + " ".join(f"({key} . {lisp(item)})" for key, item in value.items()) + ")"
-    if isinstance(value, list):
-        return "[" + " ".join(map(lisp, value)) + "]"
-    return "t" if value is True else dumps(value, ensure_ascii=False)
-
-
-def agent_shell(talk):
-    def row(out, message, n):
-        return f"((:direction . {'outgoing' if out else 'incoming'}) (:object . {lisp(message)}))"
-
-    text = "(" + "\n ".join(rows(talk, row)) + ")\n"
-    return text.replace('"2.0")', "#1#)").replace("#1#", '#1="2.0"', 1).replace("[]", "#2=[]")
-
-
-def word(out, first="send", second="recv"):
-    return first if out else second
-
-
-TIMED = {
-    "text": lines(lambda o, m, n: f"2026-01-01 12:00:00,{n:02}0 FINE {word(o)}: {dumps(m)}"),
-    "midnight": lines(
-        lambda o, m, n: f"[{f'00:00:00.{n - 1:02}' if n else '23:59:59.99'}] {word(o)} {dumps(m)}"
-    ),
-    "label": lines(lambda o, m, n: f"2026-01-01T12:00:00.{n:02}Z\n{word(o)}:\n{dumps(m)}"),
-    "pretty": lines(lambda o, m, n: f"[12:00:00.{n:02}] {word(o)}\n{dumps(m, indent=2)}\n"),
-    "record": lines(lambda o, m, n: dumps({"ts": 1767268800000 + 10 * n, "d": word(o), "m": m})),
-    "string": lines(lambda o, m, n: dumps({"tMs": 10.0 * n, "d": word(o), "json": dumps(m)})),
-    "row": lines(lambda o, m, n: dumps({"at": n / 100, "event": [word(o), m]})),
-    "hops": lines(hops),
-    "trace": lines(trace_rows),
-}
-MARKED = {
-    **TIMED,
-    "reversed": lines(lambda o, m, n: f"{word(not o)} {dumps(m)}"),
-    "word order": lines(lambda o, m, n: f"{word(o, 'zed to kiro', 'kiro to zed')} {dumps(m)}"),
-    "kinds too": lines(lambda o, m, n: f"{word(o, '>>', '<<')} {parts(m)[0]} #{n} {dumps(m)}"),
-    "colours": lines(lambda o, m, n: f"\x1b[3{int(o)}m{word(o)}\x1b[0m {dumps(m)}"),
-    "after": lines(lambda o, m, n: f"span{{pid=1}} wire={dumps(m)} dir={word(o)}"),
-    "logfmt": lines(lambda o, m, n: f'level=debug msg="{word(o)}" line={dumps(dumps(m))} n={n}'),
-    "python": lines(lambda o, m, n: f"DEBUG:acp:{word(o)} {m}"),
-    "bytes": lines(lambda o, m, n: f"DEBUG:acp:{word(o)} {dumps(m).encode()}"),
-    "inside": lines(lambda o, m, n: dumps({"_dir": word(o), **m})),
-    "key": lines(lambda o, m, n: dumps({word(o): m})),
-    "boolean": lines(lambda o, m, n: dumps({"outbound": o, "data": {"message": m}})),
-    "text in a record": lines(lambda o, m, n: dumps({"level": 20, "msg": f"{word(o)} {dumps(m)}"})),
-    "flat": lines(lambda o, m, n: dumps({"dir": word(o), **m}).replace('"jsonrpc": "2.0", ', "")),
-    "opens on the line": lines(lambda o, m, n: f"[acp] {word(o)}: {dumps(m, indent=4)}"),
-    "logged twice": lines(
-        lambda o, m, n: f"{word(o)} {dumps(m)}" + ("" if o else f"\nparsed {dumps(m)}")
-    ),
-    "document": lambda talk: dumps(
-        {"messages": rows(talk, lambda o, m, n: {"to": word(o), "raw": dumps(m), "payload": m})},
-        indent=1,
-    ),
-    "zed": lambda talk: dumps(rows(talk, zed_row), indent=2),
-    "agent-shell": agent_shell,
-}
-BARE = {
-    "lines": lines(lambda o, m, n: dumps(m)),
-    "array": lambda talk: dumps([message for _, message in talk]),
-    "pretty array": lambda talk: dumps([message for _, message in talk], indent=2),
-    "joined": lambda talk: "".join(dumps(message) for _, message in talk),
-    "tagged": lines(lambda o, m, n: f"[acp] {dumps(m)}"),
-    "kinds only": lines(lambda o, m, n: f"{word('method' in m, 'ask', 'told')} {dumps(m)}"),
-    "status rows": lines(lambda o, m, n: f'{{"status":"ok","method":"session/new"}}\n{dumps(m)}'),
-}
+from tests.transcript.loggers import (
+    APART,
+    BARE,
+    MARKED,
+    PLAIN,
+    TALK,
+    TIMED,
+    A,
+    C,
+    agent_shell,
+    call,
+    chunk,
+    dumps,
+    lines,
+    opening,
+    prompt,
+    result,
+    rows,
+    word,
+    zed_row,
+)
 
 
 @pytest.fixture
@@ -179,9 +42,7 @@ def load(tmp_path):
 
 
 def talk_of(transcript):
-    wire = ("jsonrpc", "id", "method", "params", "result", "error")
-    found = ((event.side, event.message) for event in transcript.events)
-    return [(side, {k: v for k, v in m.items() if k in wire}) for side, m in found if m]
+    return [(event.side, message) for event in transcript.events if (message := event.message)]
 
 
 def pasted(text):
@@ -189,12 +50,66 @@ def pasted(text):
 
 
 @pytest.mark.parametrize("wrap", [str, pasted])
-@pytest.mark.parametrize("shape", [*MARKED, *BARE])
+@pytest.mark.parametrize("shape", [*MARKED, *APART, *BARE])
 def test_each_message_is_found_on_its_side(load, shape, wrap):
-    talk = TALK if shape in MARKED else PLAIN
-    transcript = load(wrap((MARKED | BARE)[shape](talk)))
+    talk = PLAIN if shape in BARE else TALK
+    transcript = load(wrap((MARKED | APART | BARE)[shape](talk)))
     assert talk_of(transcript) == talk
     assert (transcript.violations, len(transcript.events)) == ([], len(talk))
+
+
+@pytest.mark.parametrize("shape", MARKED)
+def test_an_answer_shows_what_its_mark_means(load, shape):
+    write = call(A, 5, "fs/write_text_file", sessionId="s", path="/a", content="")
+    talk = [chunk("a"), write, chunk("b"), result(C, 5), call(C, None, "_x/seen"), chunk("c")]
+    assert talk_of(load(MARKED[shape](talk))) == talk
+
+
+def test_a_word_for_a_phase_is_no_direction_under_a_flood_of_chunks(load):
+    talk = [*opening(), prompt(2), *map(chunk, map(str, range(50)))]
+    assert talk_of(load(lines(lambda o, m, n: f"{word(n < 5)} {dumps(m)}")(talk))) == talk
+
+
+def test_a_second_run_is_no_copy(load):
+    run = [chunk("a"), chunk("b"), chunk("c")]
+    text = lines(lambda o, m, n: f"{word(n < 3, 'first', 'second')} {dumps(m)}")(run * 2)
+    assert talk_of(load(text)) == run * 2
+
+
+def test_an_agents_talk_with_an_mcp_server_is_left_out(load):
+    acp, mcp = (lines(lambda o, m, n, p=p: f"[{p}] {word(o)} {dumps(m)}") for p in ("acp", "mcp"))
+    transcript = load(acp(TALK[:3]) + mcp(MCP) + acp(TALK[3:]))
+    assert talk_of(transcript) == TALK
+    assert "left out 3 messages of another protocol, such as MCP" in transcript.notes
+
+
+def test_missing_ids_are_made_up(load):
+    talk = [*opening(), prompt(2), result(A, 2, stopReason="end_turn")]
+
+    def write(out, message, n):
+        body = {key: message[key] for key in ("params", "result") if key in message}
+        return dumps({"dir": word(out), "frame": {"method": talk[n - n % 2][1]["method"], **body}})
+
+    assert talk_of(load(lines(write)(talk))) == [
+        (side, message | {"id": f"made-up-{message['id'] + 1}"}) for side, message in talk
+    ]
+
+
+def test_a_body_that_does_not_fit_its_method_accuses_nobody(load):
+    transcript = load('-> session/new {"sessionId": "s"}\n' + APART["text apart"](PLAIN[4:]))
+    assert (talk_of(transcript), transcript.violations) == (PLAIN[4:], [])
+    assert transcript.notes[-1].startswith("skipped 1 line without a message, from line 1")
+
+
+def test_updates_without_their_messages(load):
+    talk = [chunk("a"), chunk("b")]
+    updates = [message["params"]["update"] for _, message in talk]
+    assert talk_of(load(dumps({"sessionId": "s", "updates": updates}, indent=1))) == talk
+
+
+def test_a_shortened_message_that_does_not_name_json_rpc_accuses_nobody(load):
+    text = MARKED["text"](PLAIN).replace(dumps(PLAIN[2][1]), '{"id":1,"method":"session/new",...}')
+    assert (load(text).violations, load(text).events[2].kind) == ([], "cut")
 
 
 @pytest.mark.parametrize("shape", TIMED)
@@ -305,6 +220,11 @@ def test_zeds_errors_and_stderr(load):
     assert (transcript.events[-1].kind, transcript.events[-1].data) == ("stderr", "boom\n")
 
 
+def test_a_one_sided_log_stays_so_when_saved(load, tmp_path):
+    load(BARE["lines"]([row for row in PLAIN if row[0] == A])).save(tmp_path / "saved.jsonl")
+    assert Transcript.load(tmp_path / "saved.jsonl").violations == []
+
+
 MCP = [
     call(C, 0, "initialize", protocolVersion="2025-06-18", capabilities={}),
     result(A, 0, protocolVersion="2025-06-18", capabilities={}),
@@ -355,14 +275,14 @@ def spoil(value, random, junk):
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=80)
-@given(st.sampled_from([*MARKED, *BARE]), st.integers(), JSON, st.binary(max_size=6))
+@given(st.sampled_from([*MARKED, *APART, *BARE]), st.integers(), JSON, st.binary(max_size=6))
 def test_generated_logs_are_read_or_refused(tmp_path_factory, shape, seed, junk, noise):
     random = Random(seed)
     talk = [random.choice(TALK) if random.random() < 0.2 else row for row in TALK]
     for n in random.sample(range(len(talk)), 3):
         key = random.choice([key for key in talk[n][1] if key != "jsonrpc"])
         talk[n] = talk[n][0], talk[n][1] | {key: spoil(talk[n][1][key], random, junk)}
-    data = bytearray((MARKED | BARE)[shape](talk).encode())
+    data = bytearray((MARKED | APART | BARE)[shape](talk).encode())
     for _ in range(random.randrange(3)):
         start = random.randrange(len(data))
         data[start : start + random.randrange(40)] = noise

@@ -1,17 +1,17 @@
 """What a message alone tells of its sender."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import msgspec
 
+from acpsim._base.errors import RpcError
 from acpsim._protocol.dialect import Method
 from acpsim._protocol.events import Handshake
-from acpsim._protocol.versions import dialect_for
+from acpsim._protocol.versions import VERSIONS, dialect_for
 from acpsim._rpc.messages import Json
 from acpsim._traffic.events import OTHER, Side
-
-_VERSIONS = (1, 2)
 
 
 def sender(message: Json) -> Side | None:
@@ -28,6 +28,16 @@ def sender(message: Json) -> Side | None:
 
 def method_named(name: str) -> Method | None:
     return _methods().get(name)
+
+
+def could_be(method: str, part: str, body: Any) -> bool:
+    """Whether some version takes this as the method's "params" or "result"."""
+    for dialect in map(dialect_for, VERSIONS):
+        if method in dialect.methods:
+            with suppress(RpcError):
+                (dialect.accept_params if part == "params" else dialect.accept_result)(method, body)
+                return True
+    return method not in _methods()
 
 
 def opens_connection(message: Json) -> bool:
@@ -56,13 +66,13 @@ def is_acp(message: Json) -> bool:
 
 @cache
 def _methods() -> dict[str, Method]:
-    return {name: m for v in _VERSIONS for name, m in dialect_for(v).methods.items()}
+    return {name: m for v in VERSIONS for name, m in dialect_for(v).methods.items()}
 
 
 @cache
 def _telling_results() -> dict[frozenset[str], Side]:
     found: dict[frozenset[str], Side] = {}
-    for dialect in map(dialect_for, _VERSIONS):
+    for dialect in map(dialect_for, VERSIONS):
         for method in dialect.methods.values():
             shape: Any = method.result and dialect.shape(method.result)
             if method.side != "both" and hasattr(shape, "__struct_fields__"):

@@ -11,10 +11,19 @@ from acpsim._rpc.codec import read_record
 from acpsim._rpc.messages import Json, salvage
 from acpsim._traffic.events import OTHER, Event, Side
 from acpsim._transcript.contents import Contents, count
-from acpsim._transcript.logs.evidence import is_acp, opens_connection, sender, version_in
-from acpsim._transcript.logs.marks import messages_of, repeating_marks, sides_of_marks
-from acpsim._transcript.logs.records import BARE, Mark, Record, in_document, in_lines
+from acpsim._transcript.logs import extras
+from acpsim._transcript.logs.evidence import (
+    is_acp,
+    method_named,
+    opens_connection,
+    sender,
+    version_in,
+)
+from acpsim._transcript.logs.marks import sides_of_marks
+from acpsim._transcript.logs.parts import in_parts
+from acpsim._transcript.logs.records import BARE, Record, in_document, in_lines, messages_of
 from acpsim._transcript.logs.speakers import Speakers, only_side
+from acpsim._transcript.logs.words import Mark
 
 _DAY = 86400
 _LISP = re.compile(rb"\(+(?:#\d+=\(+)?:direction\b")
@@ -24,15 +33,17 @@ def read_log(lines: Sequence[bytes], name: str) -> Contents:
     """`lines` are all of the file's, without space around them."""
     contents = Contents("proxy", {"end"})
     records = _find(lines, name)
+    if _are_fragments(records) and (assembled := list(in_parts(lines))):
+        records = assembled
+        contents.unseen |= {"agent", "client"}
+        contents.notes.append(
+            "the log has only parts of messages: a missing id was made up, a body that does not "
+            "fit its method was passed over, and some rules cannot be checked"
+        )
     _check_protocol(records, name)
     shape = Counter(r.shape for r in records if r.kind != "damaged").most_common(1)[0][0]
     skipped = _skipped_lines(records, lines)
-    if repeats := repeating_marks(records):
-        kept = [record for record in records if record.mark not in repeats]
-        copies = count(len(records) - len(kept), "message")
-        contents.notes.append(f"left out {copies} that the log repeats, such as on another hop")
-        records = kept
-    sides = sides_of_marks(records)
+    records, sides = _sift(records, contents.notes)
     alone = None if sides else only_side(message for _, message in messages_of(records))
     if _begins_midway(records, alone):
         contents.notes.append("the log begins in mid-connection, so some rules cannot be checked")
@@ -59,6 +70,39 @@ def read_log(lines: Sequence[bytes], name: str) -> Contents:
             f"from line {skipped[0] + 1}: {first}"
         )
     return contents
+
+
+def _sift(records: list[Record], notes: list[str]) -> tuple[list[Record], dict[Mark, Side]]:
+    """The messages as they were on the wire, and the sides that their marks stand for."""
+    if tags := extras.strip_tags(records):
+        notes.append(f"took the logger's keys out of each message: {printable(shorten(str(tags)))}")
+    ours = extras.without_other_protocols(records)
+    if others := len(records) - len(ours):
+        notes.append(f"left out {count(others, 'message')} of another protocol, such as MCP")
+    records = extras.without_other_hops(ours)
+    if not (sides := sides_of_marks(records)) and any(record.above for record in records):
+        for record in records:
+            record.mark = record.above
+        records = extras.without_other_hops(records)
+        sides = sides_of_marks(records)
+    records = extras.without_echoes(records, sides) if sides else records
+    if copies := len(ours) - len(records):
+        notes.append(
+            f"left out {count(copies, 'message')} that the log repeats, such as on another hop"
+        )
+    return records, sides
+
+
+def _are_fragments(records: list[Record]) -> bool:
+    """Whether there is no whole message, and what was rebuilt is not ACP, or lacks its ids."""
+    if any(record.kind == "whole" for record in records):
+        return False
+    messages = [message for _, message in islice(messages_of(records), 100)]
+    for message in messages:
+        method = method_named(message.get("method", ""))
+        if method and not method.notification and "id" not in message:
+            return True
+    return not any(map(is_acp, messages))
 
 
 def _find(lines: Sequence[bytes], name: str) -> list[Record]:
