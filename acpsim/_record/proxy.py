@@ -21,7 +21,8 @@ from acpsim._base.errors import InputError, printable
 from acpsim._files.programs import quotes_hint
 from acpsim._process.descriptors import read_some, write_all
 from acpsim._record.redact import Redactor
-from acpsim._record.redacting_log import HOLD, RedactingLog
+from acpsim._record.redacting_log import RedactingLog
+from acpsim._record.streams import HOLD
 from acpsim._rpc.framing import LineSplitter
 from acpsim._rpc.messages import NoMessage, parse
 from acpsim._traffic.events import Kind, Side
@@ -42,14 +43,14 @@ _PASSED_ON = [
 class Recording:
     """The file, for several threads. If it cannot be written, the conversation goes on."""
 
-    def __init__(self, path: str, redact: bool) -> None:
+    def __init__(self, path: str, redactor: Redactor | None) -> None:
         self._finished = threading.Event()
         self._path = path
         self._lock = threading.Lock()
         self._at = time.monotonic()
-        self._writer = TranscriptWriter(path, "proxy")
+        self._writer = TranscriptWriter(path, "proxy", mode=0o600)
         self._log = self._writer.log(lambda: self._at)
-        self._redacting = RedactingLog(Redactor(os.environ), self._write) if redact else None
+        self._redacting = RedactingLog(redactor, self._write) if redactor else None
 
     def add(self, side: Side, kind: Kind, data: Any = None) -> None:
         with self._lock:
@@ -140,14 +141,14 @@ class Pump:
         self._on_end(not data)
 
 
-def record(command: Sequence[str], path: str, *, redact: bool = True) -> int:
+def record(command: Sequence[str], path: str, redactor: Redactor | None) -> int:
     """Run the agent on this process's stdio. Returns its exit code, negative for a signal."""
     program = shutil.which(command[0])
     if program is None:
         why = f"no such program, or it is not executable{quotes_hint(command[0])}"
         raise InputError(f"cannot start {command[0]!r}: {why}")
     _reserve_stdio()
-    recording = Recording(path, redact)
+    recording = Recording(path, redactor)
     started = {"command": command[0], "args": list(command[1:]), "cwd": os.getcwd()}
     recording.add("client", "spawn", started)
     pipe = subprocess.PIPE

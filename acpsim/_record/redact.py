@@ -1,19 +1,19 @@
 """Finds secrets in text, arguments and messages, and puts `[redacted]` in their place."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 from acpsim._base.errors import RpcError
 from acpsim._base.match import REDACTED
 from acpsim._protocol.v1 import UPDATE_KEY
-from acpsim._record.secret_shapes import SECRET_NAME, SECRET_VARIABLE, Span, find_shapes
+from acpsim._record.finder import Finder, edited
+from acpsim._record.secret_names import SECRET_VARIABLE, describes, looks_random, secrecy
 from acpsim._rpc.codec import decode, encode
-
-# A shorter value would be found in ordinary text.
-MIN_KNOWN = 8
+from acpsim._rpc.messages import Json
 
 # Where the protocol has words of its own, which must stay even if a password is the same word.
 _KEYS_OF_WORDS = frozenset(
@@ -21,36 +21,32 @@ _KEYS_OF_WORDS = frozenset(
     | {"mode", "action", "state", "format", "audience", "severity"}
 )
 _WORD = re.compile(r"[$A-Za-z_/-]{1,40}")
+# These tie messages to each other, so they stay even if some text calls one a token.
+_KEYS_OF_IDS = frozenset({"sessionId", "toolCallId", "terminalId", "messageId", "optionId"})
+_ID = re.compile(r"[\w:.-]{1,100}")
 
 
 class Redactor:
-    """Knows the secrets of an environment, and learns more from what it redacts."""
+    """Knows the secrets of an environment, and learns more from what it redacts.
 
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self._known: set[str] = set()
+    The path `home`, if given, is replaced by that of a user named `user`.
+    """
+
+    def __init__(self, environment: Mapping[str, str], home: str | None = None) -> None:
+        self.finder = Finder(home)
         for name, value in environment.items():
             self._learn_variable(name, value)
 
-    def spans(self, text: str) -> list[Span]:
-        """Where the secrets are, in order and without overlaps."""
-        merged: list[Span] = []
-        for start, end in sorted(self._find(text)):
-            if merged and start <= merged[-1][1]:
-                merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
-            else:
-                merged.append((start, end))
-        return merged
-
     def text(self, text: str) -> str:
-        parts, position = [], 0
-        for start, end in self.spans(text):
-            parts += [text[position:start], REDACTED]
-            position = end
-        return "".join(parts) + text[position:]
+        edits = self.finder.edits(text)
+        return edited([text], edits)[0] if edits else text
 
     def value(self, value: Any) -> Any:
-        """A copy of some JSON. What its shape gives away is learnt before its texts are read."""
-        return self._in_texts(self._by_shape(value))
+        """A copy of some JSON. What one part of it gives away is hidden in the others too."""
+        hidden = self._by_shape(value)
+        known = len(self.finder)
+        clean = self._in_texts(hidden)
+        return clean if len(self.finder) == known else self._in_texts(hidden)
 
     def line(self, line: bytes) -> bytes:
         """A line of JSON or of anything else. With no secret, it stays byte for byte."""
@@ -59,60 +55,48 @@ class Redactor:
             value = decode(line)
             clean = self.value(value)
             # A key that is given twice can hide a secret from the decoder.
-            is_clean = clean == value and (encode(value) == line or not self.spans(text))
+            is_clean = clean == value and (encode(value) == line or not self.finder.edits(text))
             return line if is_clean else encode(clean)
         clean_text = self.text(text)
         return (
             line if clean_text == text else type(line)(clean_text.encode(errors="surrogateescape"))
         )
 
-    def _find(self, text: str) -> Iterator[Span]:
-        if len(text) < MIN_KNOWN:
-            return
-        for secret in self._known:
-            start = text.find(secret)
-            while start >= 0:
-                yield start, start + len(secret)
-                start = text.find(secret, start + len(secret))
-        yield from find_shapes(text)
-
     def _learn_variable(self, name: object, value: object) -> None:
-        if SECRET_NAME.search(str(name)) or SECRET_VARIABLE.search(str(name)):
-            self._learn(value)
-
-    def _learn(self, secret: object) -> None:
-        # A variable such as SSH_AUTH_SOCK says where a secret is, and paths must stay absolute.
-        if not isinstance(secret, str) or (os.path.isabs(secret) and os.path.exists(secret)):
-            return
-        bare = re.sub(r"(?i)^(?:bearer|basic|token) +", "", secret.strip())
-        for form in (bare, encode(bare)[1:-1].decode()):
-            if len(form) >= MIN_KNOWN and form not in REDACTED:
-                self._known.add(form)
+        if secrecy(str(name)) or SECRET_VARIABLE.search(str(name)):
+            self.finder.learn(value)
 
     def _by_shape(self, value: Any) -> Any:
-        if type(value) is list:
-            return [self._by_shape(item) for item in value]
-        if type(value) is not dict:
-            return value
-        return {key: self._member(key, member) for key, member in value.items()}
+        match value:
+            case [str(name), str(second)] if secrecy(name) and looks_random(second):
+                return [name, self._hide(second)]
+            case list():
+                return [self._by_shape(item) for item in value]
+            case dict():
+                return {key: self._member(key, member, value) for key, member in value.items()}
+        return value
 
-    def _member(self, key: str, value: Any) -> Any:
+    def _member(self, key: str, value: Any, holder: Json) -> Any:
         if key == "requestedSchema":  # a form's field named `password` holds its type
             return self._form(value)
         if key.lower() in ("env", "headers"):
             return self._variables(value)
         if key in ("args", "command") and type(value) is list:
-            return self._arguments(value)
-        return self._hide(value) if SECRET_NAME.search(key) else self._by_shape(value)
+            return self._arguments(holder.get("command") if key == "args" else None, value)
+        is_secret = _is_secret(key, value) or _is_secret(_name_of_pair(key, holder), value)
+        return self._hide(value) if is_secret else self._by_shape(value)
 
     def _hide(self, value: Any) -> Any:
-        if type(value) is dict:  # such as `credentials`, whose `type` or `user` is not to be learnt
-            return {
-                key: self._hide(item) if SECRET_NAME.search(key) else _blank(item)
-                for key, item in value.items()
-            }
-        self._learn(value)
-        return _blank(value)
+        if type(value) is not dict:
+            self.finder.learn(value)
+            return _blank(value)
+        # Such as `credentials`, whose `user` is not to be learnt, and whose `provider` stays.
+        return {
+            key: self._hide(item)
+            if secrecy(key)
+            else (self._by_shape if describes(key) else _blank)(item)
+            for key, item in value.items()
+        }
 
     def _form(self, form: Any) -> Any:
         fields = form.get("properties") if type(form) is dict else None
@@ -121,7 +105,7 @@ class Redactor:
         hidden = {
             name: {**field, "default": self._hide(field["default"])}
             for name, field in fields.items()
-            if SECRET_NAME.search(name) and type(field) is dict and "default" in field
+            if type(field) is dict and "default" in field and _is_secret(name, field["default"])
         }
         return {**form, "properties": fields | hidden}
 
@@ -143,24 +127,35 @@ class Redactor:
             return found[1] + found[2] + REDACTED
         return self._by_shape(entry)
 
-    def _arguments(self, words: list[Any]) -> list[Any]:
+    def _arguments(self, program: Any, words: list[Any]) -> list[Any]:
         clean = []
         for before, word in zip(["", *words], words, strict=False):
             name, _, value = word.partition("=") if type(word) is str else ("", "", "")
             flag = before if type(before) is str and re.fullmatch(r"-[\w-]+", before) else ""
-            if SECRET_NAME.search(flag) and not name.startswith("-"):
+            if _is_secret(flag, word) and not name.startswith("-"):
                 clean.append(self._hide(word))
             elif flag in ("-H", "--header", "--env"):
                 clean.append(self._variable(word))
-            elif value and " " not in name and SECRET_NAME.search(name):
+            elif value and " " not in name and _is_secret(name, value):
                 clean.append(f"{name}={self._hide(value)}")
             else:
                 clean.append(self._by_shape(word))
-        return clean
+        return self._as_command(program, clean)
+
+    def _as_command(self, program: Any, words: list[Any]) -> list[Any]:
+        """What a flag such as `-u` means depends on the program."""
+        if not all(type(word) is str for word in words):
+            return words
+        parts = [part for word in (str(program or ""), *words) for part in (word, " ")]
+        starts = list(accumulate(map(len, parts)))
+        edits = self.finder.edits("".join(parts))
+        within = [e for e in edits if bisect_right(starts, e[0]) == bisect_left(starts, e[1])]
+        return edited(parts, within)[2::2]
 
     def _in_texts(self, value: Any, key: str = "") -> Any:
         if type(value) is str:
-            return value if key in _KEYS_OF_WORDS and _WORD.fullmatch(value) else self.text(value)
+            plain = _WORD if key in _KEYS_OF_WORDS else _ID if key in _KEYS_OF_IDS else None
+            return value if plain and plain.fullmatch(value) else self.text(value)
         if type(value) is list:
             return [self._in_texts(item, key) for item in value]
         if type(value) is not dict:
@@ -172,6 +167,20 @@ class Redactor:
             )
             for name, member in value.items()
         }
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    certainty = secrecy(name)
+    return certainty == "sure" or bool(certainty and type(value) is str and looks_random(value))
+
+
+def _name_of_pair(key: str, holder: Json) -> str:
+    """The name beside a value, as in {"name": …, "value": …} or {"TagKey": …, "TagValue": …}."""
+    if not key.lower().endswith("value"):
+        return ""
+    keys = [f"{key[:-5].lower()}{word}" for word in ("name", "key")]
+    names = (name for other, name in holder.items() if other.lower() in keys)
+    return next((name for name in names if type(name) is str and " " not in name), "")
 
 
 def _blank(value: Any) -> Any:

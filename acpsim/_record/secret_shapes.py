@@ -1,25 +1,10 @@
-"""What a secret looks like in a text, and in the name of what holds it."""
+"""What a secret looks like in a text."""
 
 import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from acpsim._base.match import REDACTED
-
 Span: TypeAlias = tuple[int, int]
-
-_WORDS = ("token", "secret", "password", "passwd", "passphrase", "credential", "credentials")
-_HEADERS = ("authorization", "cookie")
-_KINDS_OF_KEY = ("api", "access", "private", "secret", "signing")
-_VARIABLE_ENDS = ("_KEY", "_PASS", "_PAT", "_AUTH")
-_SECRET_WORD = (
-    rf"(?i:(?<!progress)(?<!page)(?<!page_)(?:{'|'.join(_WORDS + _HEADERS)})"
-    rf"|(?:{'|'.join(_KINDS_OF_KEY)})[-_]?key)|{'|'.join(_VARIABLE_ENDS)}"
-)
-SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})\Z")
-SECRET_VARIABLE = re.compile(
-    r"(?i)(?:^|[-_])(?:token|secret|password|key|pass|pat|auth|dsn)(?:[-_]|$)"
-)
 
 # How tokens begin, and how they go on.
 _TOKENS = {
@@ -34,12 +19,12 @@ _TOKENS = {
     ("pypi-", "xai-"): r"[\w-]{40,}",
     ("eyJ",): r"[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
 }
-# A token begins a word, or follows an escaped line end or a colour code.
-_TOKEN_START = r"(?:(?<![\w-])|(?<=\\[nrt])|(?<=\[\dm)|(?<=\[\d\dm))"
-_VALUE = (
-    r"(?:\\?[\"'](?P<quoted>[^\s\"'\\][^\"'\\\r\n]*+)"
-    r"|(?P<bare>[^\s\"'\\&,;()\[\]{}<>]++)(?P<code>[(\[{])?)"
+# A token begins a word, or follows an escaped line end or a colour code that has lost its escape.
+_TOKEN_START = (
+    r"(?:(?<![A-Za-z0-9])(?<![A-Za-z0-9]-)|(?<=\\[nrt])|(?<=\[\dm)|(?<=[\[;]\d\dm)|(?<=\[K))"
 )
+_ARGUMENT = r"(?![$-])((?:(?<=[\"'])[^\"'\r\n]++|[^\s\"']++)(?:[\"']\w[^\s\"']*+)*+)"
+_IN_COMMAND = r"\b[^\n|;]{0,400}?"
 
 # The texts that a match can begin with, in any case, and the pattern. Its group is the secret.
 _SHAPES = [
@@ -58,46 +43,49 @@ _SHAPES = [
         r"(?i)authorization\\?[\"']?[ \t]*+[:=][ \t]*+\\?[\"']?(?:basic|token) +([\w.~+/-]+=*)",
     ),
     (("cookie",), r"(?i)cookie: *+(?=[\w.-]{1,64}=)([^\r\n\"'\\]+)"),
-    (("://",), r"://[^\s/:@\"']*+:([^\s/@\"']++)@"),
+    # A password may hold `@` and `/`, but a port with a path is none.
+    (
+        ("://",),
+        r"://[^\s/:\"']{0,100}+:(?![$]?[{]|\d++[/?#,])([^\s\"]{1,200}?)@(?![^\s/\"',]{0,200}@)",
+    ),
+    (
+        ("curl",),
+        rf"curl{_IN_COMMAND} (?:-[a-zA-Z]{{0,5}}u ?|--(?:proxy-)?user[ =])"
+        rf"[^\s:]{{0,100}}+:{_ARGUMENT}",
+    ),
+    (("mysql", "mariadb"), rf"m(?:ysql|ariadb)\w*+ (?:[^\n|;]{{0,400}}? )?-p[\"']?{_ARGUMENT}"),
+    (("sshpass",), rf"sshpass -p ?[\"']?{_ARGUMENT}"),
+    ((" login",), rf" login{_IN_COMMAND} -p [\"']?{_ARGUMENT}"),
     # An env or header entry, in a message that was logged or cut off.
     (('"name"',), r"\"name\": ?\"[\w-]++\", ?\"value\": ?\"((?:[^\"\\]++|\\.)++)"),
-    (
-        _WORDS + _HEADERS + _KINDS_OF_KEY + _VARIABLE_ENDS,
-        rf"(?:{_SECRET_WORD})\\?[\"']?(?P<sign>[ \t]*+[:=](?![:=])[ \t]*+){_VALUE}",
-    ),
-    (("--",), rf"(?<!\S)--[\w-]{{0,40}}?(?:{_SECRET_WORD}) ++(?!-){_VALUE}"),
 ]
 _PATTERNS = [
-    (start.lower().encode(), re.compile(pattern, re.ASCII))
+    (start.lower(), re.compile(pattern, re.ASCII))
     for starts, pattern in _SHAPES
     for start in starts
 ]
+STARTS = [start for start, _ in _PATTERNS]
 
 
-def find_shapes(text: str) -> Iterator[Span]:
-    """Where `text` has the shape of a secret, in no order.
+def fold(text: str) -> bytes:
+    """The text in lower case, with one byte for each character."""
+    return text.encode("ascii", "replace").lower()
 
-    Searching for the starts first is many times faster than letting the patterns search.
-    """
-    folded = text.encode("ascii", "replace").lower()  # one byte for each character
+
+def occurrences(part: str, folded: bytes) -> Iterator[int]:
+    """Searching for where a pattern can start is many times faster than letting it search."""
+    wanted = part.encode()
+    position = folded.find(wanted)
+    while position >= 0:
+        yield position
+        position = folded.find(wanted, position + 1)
+
+
+def find_shapes(text: str, folded: bytes) -> Iterator[Span]:
+    """Where `text` has the shape of a secret, in no order."""
     for start, pattern in _PATTERNS:
-        position = folded.find(start)
-        while position >= 0:
-            found = pattern.match(text, position)
-            if found and not pattern.groupindex:
+        done = 0
+        for position in occurrences(start, folded) if start.encode() in folded else ():
+            if position >= done and (found := pattern.match(text, position)):
+                done = found.end()
                 yield found.span(1)
-            elif found and _is_value(found):
-                yield found.span("quoted" if found["quoted"] else "bare")
-            position = folded.find(start, found.end() if found else position + 1)
-
-
-def _is_value(found: re.Match[str]) -> bool:
-    """Tells `token=abc123` from `token = lexer.next()`, `token: str` and `TOKEN=$TOKEN`."""
-    value = found["quoted"] or found["bare"]
-    if found["code"] or value.startswith(("$", "{", "<", REDACTED)):
-        return False
-    if found["quoted"]:
-        return len(value) >= 4
-    has_digit = any(map(str.isdigit, value))
-    is_setting = found.groupdict().get("sign") == "=" and (has_digit or found[0][:2].isupper())
-    return len(value) >= (4 if is_setting else 8) and (is_setting or has_digit)

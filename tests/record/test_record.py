@@ -8,11 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
+from base64 import b64decode
 from subprocess import PIPE
 
 import pytest
 
 from acpsim import AgentSpawnSpec, Transcript, fake_client, local_host, memory_host
+from acpsim.conversations import Conversation
 from tests.client.peers import line
 from tests.node import ACPX, EXAMPLE_AGENT, needs_node
 from tests.record.made_up import PLAIN, TOKENS
@@ -82,6 +84,44 @@ async def test_a_session_with_secrets_in_every_place(out, tmp_path, redact, anyi
     assert said == f"It is {'[redacted]' if redact else TOKENS['github']}."
     for secret in (PLAIN, "hunter", TOKENS["sk"], TOKENS["slack"], TOKENS["pem"].split("\n")[2]):
         assert (secret in out.read_text()) is not redact
+
+
+def test_the_file_is_private_and_may_hide_the_home(out, tmp_path):
+    command = record(out, "sh", "-c", "echo ~/a", flags=["--hide-home"])
+    options = {"cwd": tmp_path, "env": {**os.environ, "HOME": str(tmp_path)}, "umask": 0}
+    done = subprocess.run(command, input=b"", capture_output=True, timeout=60, **options)
+    assert done.stdout.decode() == f"{tmp_path}/a\n"
+    assert events(out)[0][2]["cwd"] == "/home/user"
+    assert ("agent", "line", b"/home/user/a") in events(out)
+    assert out.stat().st_mode & 0o777 == 0o600
+
+
+@needs_schema
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_session_of_v2(out, tmp_path, anyio_backend):
+    steps = [
+        {"run": {"command": "env", "output": f"A_TOKEN={PLAIN}\n"}},
+        {"say": {"text": f"It is {TOKENS['jwt']}.", "chunkSize": 3}},
+    ]
+    (script := tmp_path / "agent.json").write_text(
+        json.dumps({"script": [{"matches": "go", "do": steps}]})
+    )
+    command = record(out, *ACPSIM, "agent", script, "--acp-version", "2")
+    process = await local_host().spawn(AgentSpawnSpec(command[0], command[1:]))
+    async with fake_client(process, versions=[2]) as client:
+        session = await client.new_session("/p")
+        await session.prompt("go")
+        recorded = Transcript.load(out)  # the turn is in the file once it has ended
+        assert Conversation.from_transcript(recorded).messages[-1].text == "It is [redacted]."
+    output = [
+        u["data"]
+        for m in recorded.messages("agent")
+        if "data" in (u := m.get("params", {}).get("update", {}))
+    ]
+    assert b"".join(map(b64decode, output)) == b"A_TOKEN=[redacted]\n"
+    assert Transcript.load(out).violations == []
+    assert_fits_schema(recorded.messages("agent"), recorded.messages("client"), version=2)
 
 
 def test_a_signal_is_passed_on_and_so_is_death_by_one(out):

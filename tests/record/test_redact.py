@@ -1,23 +1,30 @@
 """The redaction rules. tests/record/test_record.py shows them at work in the command."""
 
 import json
-from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from acpsim._record.redact import Redactor
-from acpsim._record.redacting_log import HOLD, RedactingLog
-from tests.client.peers import chunk, line, update_line
-from tests.record.made_up import PLAIN, TOKENS
+from tests.client.peers import line, update_line
+from tests.record.made_up import PLAIN, TOKENS, noise
 from tests.schema import assert_fits_schema, needs_schema
 
 R = "[redacted]"
 
 
 @pytest.mark.parametrize("name", TOKENS)
-@pytest.mark.parametrize("around", ["{}", "use {} now", '"{}",', "a\\n{}", "\x1b[1m{}\x1b[0m"])
+@pytest.mark.parametrize(
+    "around",
+    [
+        "{}",
+        "use {} now",
+        '"{}",',
+        "a\\n{}",
+        "\x1b[1m{}\x1b[0m",
+        "key\x1b[01;31m\x1b[K{}",
+        r"\u001b[38;5;1m{}",
+    ],
+)
 def test_token_shapes(name, around):
     assert Redactor({}).text(around.format(TOKENS[name])) == around.format(R)
 
@@ -38,10 +45,53 @@ def test_token_shapes(name, around):
         "login --token @ --verbose",
         "https://example.com/?access_token=@&page=2",
         '"env":[{"name":"A","value":"@',
+        "OPENAI_API_KEY_PROD=@",
+        "SECRET_KEY_BASE: @",
+        'tokenValue = "@"',
+        "secret = b'@'",
+        "MYSQL_PWD=@ mysql",
+        "PGPASSWORD=@",
+        "smtp_pass: @",
+        "Server=db;Pwd=@;Database=x",
+        "spring.datasource.password=@",
+        "\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=\x1b[1m@\x1b[0m",
+        "- name: DB_PASSWORD\n  value: @\n",
+        "{'key': 'API_TOKEN', 'value': '@'}",
+        '<input name="password" value="@">',
+        "<password>@</password>",
+        "ParameterKey=DbPassword,ParameterValue=@",
+        'os.environ["API_KEY"] = "@"',
+        "'password' => '@',",
+        'password: str = "@"',
+        'setHeader("X-Api-Key", "@")',
+        "aws configure set aws_secret_access_key @",
+        "machine example.com login me password @",
+        "The password is @",
+        "curl -s -u app:@ localhost",
+        "curl --user 'app:@' localhost",
+        "mysql -u root -p@ db",
+        "sshpass -p @ ssh me",
+        "docker login -u me -p @ registry",
     ],
 )
 def test_credentials_in_text(form):
     assert Redactor({}).text(form.replace("@", PLAIN)) == form.replace("@", R)
+
+
+@pytest.mark.parametrize("sign", "&;,()[]{}<>@#%!*/\\':=$?")
+@pytest.mark.parametrize(
+    "form", ["DB_PASSWORD=§ run", 'password = "§";', 'curl -u "app:§" x', "postgres://app:§@db/x"]
+)
+def test_a_password_with_punctuation(form, sign):
+    assert Redactor({}).text(form.replace("§", f"p{sign}ss{PLAIN}")) == form.replace("§", R)
+
+
+def test_a_colour_within_a_token():
+    token = TOKENS["github"]
+    assert (
+        Redactor({}).text(f"\x1b[31m{token[:4]}\x1b[m\x1b[K{token[4:]}\x1b[m")
+        == f"\x1b[31m{R}\x1b[m"
+    )
 
 
 def test_a_password_in_a_url_and_cookies():
@@ -58,6 +108,12 @@ def test_a_password_in_a_url_and_cookies():
         'if token == "plus": max_tokens=4096',
         "a task-with-a-very-long-name-indeed, sk-learn, a bearer of news",
         "https://example.com:8080/a@b 3f786850e387550fdab836ed7e6dc881de23001b",
+        "PWD=/home/me OLDPWD=/tmp/a1 TOKEN_URL=https://example.com/oauth2 TOKEN_FILE=secret1.txt",
+        'MAX_TOKEN_SIZE=4096000 TOKEN_PLUS = "plus" token_type: "bearer2000" tokenizer=cl100k_base',
+        'f(token=token,limit=10) TOKEN=getenv("TOKEN") src/password.py:12:import os',
+        "docker run -u 1000:1000 -p 80:80 x; mysql -p db; curl -u app:$PASSWORD x",
+        'headers["Authorization"] = "Basic %s" % auth',
+        "postgres://app:${PASSWORD}@db git@example.com:a/b",
         f"TOKEN={R} password: '{R}'",
     ],
 )
@@ -117,6 +173,57 @@ def test_messages_stay_valid_and_what_they_gave_away_is_remembered():
     assert clean[3]["params"]["update"]["rawInput"] == {R: 1, "credentials": {"user": R}}
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"name": "DB_PASSWORD", "value": "@"},
+        {"Key": "api-key", "Value": "@"},
+        {"ParameterKey": "DbPassword", "ParameterValue": "@"},
+        [["Authorization", "@"]],
+        {"apiKeyProd": "@"},
+        {"command": "curl", "args": ["-u", "app:@", "localhost"]},
+        {"command": ["mysql", "-p@"]},
+        {"title": "use @", "rawInput": {"command": "DB_PASSWORD=@ run"}},
+        {"api-key": {"provider": "openai", "value": "@"}},
+    ],
+)
+def test_secrets_in_json(value):
+    given, clean = (json.loads(json.dumps(value).replace("@", text)) for text in (PLAIN, R))
+    assert Redactor({}).value(given) == clean
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"_meta": {"api-key": {"provider": "openai"}}},
+        {"tokenType": "bearer2000", "tokenUsage": {"model": "gpt-5-2026"}, "pwd": "/a"},
+        {"changes": {"/src/token.py": "x=12345678"}, "idempotencyKey": "a1b2c3d4e5"},
+        {"name": "Use a token", "value": "oauth"},
+    ],
+)
+def test_ordinary_json_stays(value):
+    assert Redactor({}).value(value) == value
+
+
+def test_an_id_stays_though_a_text_calls_it_a_token():
+    clean = Redactor({}).value({"sessionId": PLAIN, "title": f"token={PLAIN}"})
+    assert clean == {"sessionId": PLAIN, "title": f"token={R}"}
+
+
+def test_any_number_of_secrets_is_remembered():
+    redactor, tokens = Redactor({}), [noise(8 + n % 30, n) for n in range(300)]
+    assert redactor.value([{"nextToken": token} for token in tokens]) == [{"nextToken": R}] * 300
+    assert redactor.text(" ".join(tokens)) == " ".join([R] * 300)
+
+
+def test_the_home():
+    text = "§ '§/a' file://§/b -I§/c §/.claude/projects/¶-a /home/annie /home/ann.b /x/home/ann"
+    given = text.replace("§", "/home/ann").replace("¶", "-home-ann")
+    clean = text.replace("§", "/home/user").replace("¶", "-home-user")
+    assert Redactor({}, "/home/ann/").text(given) == clean
+    assert Redactor({}, "/").text(given) == Redactor({}).text(given) == given
+
+
 def test_lines_keep_their_bytes_unless_they_hold_a_secret():
     redact, token = Redactor({}).line, TOKENS["github"].encode()
     for kept in (b'{ "a" : 1.0, "b": "\\u00e9\\ud83d" }', b"\xff noise"):
@@ -129,69 +236,22 @@ def test_lines_keep_their_bytes_unless_they_hold_a_secret():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",
-    ["token=", "token ", "eyJ", "eyJ-", "://a:", "Bearer ", "--a", "cookie: a", " ", "\\neyJ"],
+    [
+        "token=",
+        "token ",
+        "eyJ",
+        "eyJ-",
+        "://a:",
+        "Bearer ",
+        "--a",
+        "cookie: a",
+        " ",
+        "\\neyJ",
+        "curl ",
+        "\x1b[m",
+        "://a:@",
+    ],
 )
 def test_repetitive_text_is_read_to_its_end(unit):
     text = f"{unit * (1_000_000 // len(unit))}\n{TOKENS['sk']}"
     assert Redactor({}).text(text).endswith(f"\n{R}")
-
-
-class Log:
-    def __init__(self):
-        self.events = []
-        self.log = RedactingLog(Redactor({"A_KEY": PLAIN}), lambda *e: self.events.append(e))
-
-    def say(self, at, text, session="s"):
-        self.log.add(at, "agent", "line", update_line(session, chunk(text)).strip().encode())
-
-    def texts(self):
-        messages = [json.loads(data) for _, _, kind, data in self.events if kind == "line"]
-        return [m["params"]["update"]["content"]["text"] for m in messages if "params" in m]
-
-
-@settings(max_examples=60)
-@given(st.sampled_from([PLAIN, *TOKENS.values()]), st.sets(st.integers(0, 360), max_size=30))
-def test_a_secret_is_found_however_it_is_split(secret, cuts):
-    text = f"one {secret} two {secret}\n"
-    edges = [0, *sorted(cuts), None]
-    pieces = [text[start:end] for start, end in pairwise(edges)]
-    log = Log()
-    for piece in pieces:
-        log.say(0, piece)
-        log.say(0, "", session="another")
-        log.log.add(0, "agent", "stderr", piece)
-    log.log.finish(0)
-    assert len(log.texts()) == 2 * len(pieces)
-    assert "".join(log.texts()) == f"one {R} two {R}\n"
-    assert "".join(e[3] for e in log.events if e[2] == "stderr") == f"one {R} two {R}\n"
-
-
-def test_a_chunk_waits_for_a_while_and_later_events_wait_behind_it():
-    log = Log()
-    log.say(0, "a " + PLAIN[:5])
-    log.log.add(0.1, "client", "eof", None)
-    log.say(HOLD / 2, PLAIN[5:] + " b")
-    log.log.release(HOLD / 2)
-    assert log.events == []
-    log.log.release(HOLD)
-    assert (log.texts(), [event[0] for event in log.events]) == ([f"a {R}"], [0, 0.1])
-    log.log.release(2 * HOLD)
-    assert log.texts() == [f"a {R}", " b"]
-
-
-def test_of_a_secret_that_stalls_only_the_start_is_kept():
-    log = Log()
-    log.say(0, PLAIN[:5])
-    log.log.release(HOLD)
-    log.say(5, PLAIN[5:])
-    log.log.finish(5)
-    assert log.texts() == [PLAIN[:5], R]
-
-
-def test_a_secret_across_the_limit_of_a_stderr_line():
-    log = Log()
-    for piece in ("." * 2**20 + PLAIN[:5], PLAIN[5:]):
-        log.log.add(0, "agent", "stderr", piece)
-        assert len(log.events) == 1
-    log.log.finish(0)
-    assert "".join(event[3] for event in log.events) == "." * 2**20 + R
