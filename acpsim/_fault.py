@@ -31,18 +31,21 @@ class Outlet(Protocol):
 
     def write(self, data: bytes) -> None: ...
 
+    def warn(self, text: str) -> None:
+        """Write to stderr."""
+
     def exit(self, code: int) -> None:
         """End the process, once what it has written is in the pipe."""
 
 
 class Process(msgspec.Struct):
-    """What stages may use of their process. `version` is the protocol's, once it is agreed."""
+    """What stages may use of their process. `version` is the protocol's that it speaks."""
 
     output: Outlet
     peer: Peer
     child: Child
     call_later: Callable[[float, Callable[[], None]], None]
-    version: int | None = None
+    version: int = 1
 
 
 class Stage:

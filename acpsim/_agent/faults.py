@@ -13,9 +13,11 @@ from acpsim._agent.scheduler import Scheduler, Work
 from acpsim._agent.script.rules import Hook, Hooks, fixed_steps, read_hooks
 from acpsim._base.errors import InputError, shorten
 from acpsim._fault import Fault, Outlet, Process, Stage, changed_settings
+from acpsim._process.child import Child
 from acpsim._rpc.peer import Peer
 
 _ENDINGS = ("fail", "stop", "crash", "hang")
+_NOTED_OPTIONS = {"require_auth", "reject_busy"}
 
 
 class CheckedFault:
@@ -34,8 +36,8 @@ class CheckedFault:
             for method, hook in self.hooks.items()
             if isinstance(hook, Hook) and any(s.name in _ENDINGS for s in fixed_steps(hook.before))
         }
-        # The one option whose effect is noted. A fault with no such setting fires by its hooks.
-        self.settings = [*self.wire, *({"require_auth"} & self.options.keys())]
+        # A fault with no setting whose effect is noted fires by its hooks.
+        self.settings = [*self.wire, *(_NOTED_OPTIONS & self.options.keys())]
 
     def conflict_with(self, other: "CheckedFault") -> str | None:
         """Why the two cannot be on in one process, if they cannot."""
@@ -49,6 +51,8 @@ class CheckedFault:
         both = (self.wire | self.options).keys() & (other.wire | other.options).keys()
         if both := both - {"_stages"}:
             return f"both set {min(both)}"
+        if {s for s, _ in ours.wire._stages} & {s for s, _ in theirs.wire._stages}:
+            return "both change the same messages"
         if both := self.replaces & other.replaces:
             return f"both replace the answer to {min(both)}"
         return None
@@ -102,15 +106,16 @@ class ActiveFaults:
         monitor: Monitor,
         output: Outlet,
         peer: Peer,
-        scheduler: Any = None,
-        child: Any = None,
+        scheduler: Scheduler,
+        child: Child,
     ) -> None:
         from acpsim.faults._stages import compile_wire
 
         self._monitor = monitor
         self._process = process = Process(output, peer, child, partial(_call_later, scheduler))
         # A fault that replaces an answer comes last, or it would keep the others from firing.
-        self.on = self._chosen = sorted(faults, key=lambda each: bool(each.replaces))
+        self._chosen = sorted(faults, key=lambda each: bool(each.replaces))
+        self._speak(1)
         self.options = {name: value for each in faults for name, value in each.options.items()}
         ranked = [
             (rank, stage(setting, partial(monitor.fire, each.fault.name), process), each.fault)
@@ -131,10 +136,12 @@ class ActiveFaults:
         """The version to speak, where the handshake gives this one. Faults for others go off."""
         if not self._chosen:
             return version
-        self._process.version = version
+        self._speak(version)
+        if off := [each.fault.name for each in self._chosen if each not in self.on]:
+            note = f"acpsim: not for ACP v{version}, and so off: {', '.join(off)}\n"
+            self._process.output.warn(note)
         spoken: int = self.wrap("on_version", lambda version: version)(version)
-        self._process.version = spoken
-        self.on = [each for each in self._chosen if spoken in each.fault.versions]
+        self._speak(spoken)
         return spoken
 
     def wrap(self, hook: str, action: Callable[..., Any]) -> Callable[..., Any]:
@@ -149,11 +156,14 @@ class ActiveFaults:
             if option in each.settings:
                 self._monitor.fire(each.fault.name)
 
+    def _speak(self, version: int) -> None:
+        self._process.version = version
+        self.on = [each for each in self._chosen if version in each.fault.versions]
+
     def _through(
         self, fault: Fault, hook: Callable[..., Any], action: Callable[..., Any], *args: Any
     ) -> Any:
-        is_on = self._process.version in (None, *fault.versions)
-        return hook(action, *args) if is_on else action(*args)
+        return hook(action, *args) if self._process.version in fault.versions else action(*args)
 
 
 def _call_later(scheduler: Scheduler, seconds: float, callback: Callable[[], None]) -> None:

@@ -11,6 +11,7 @@ from acpsim.faults._illegal import *  # noqa: F403
 from acpsim.faults._legal import *  # noqa: F403
 from acpsim.faults._network import *  # noqa: F403
 from acpsim.faults._unspecified import *  # noqa: F403
+from acpsim.faults._v2 import *  # noqa: F403
 
 __all__ = ["ALL", "Fault", "Wire", "catalogue", "chaos"]
 __all__ += [maker.__name__ for maker in MAKERS.values()]

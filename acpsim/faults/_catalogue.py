@@ -8,12 +8,12 @@ import msgspec
 from acpsim._base.errors import InputError, suggestion
 from acpsim._base.names import snake_case
 from acpsim._fault import NEWEST_EDITION, Fault
-from acpsim.faults import _illegal, _legal, _network, _unspecified
+from acpsim.faults import _illegal, _legal, _network, _unspecified, _v2
 from acpsim.faults._making import EDITION_OF
 
 MAKERS: dict[str, Callable[..., Fault]] = {
     name.replace("_", "-"): maker
-    for module in (_legal, _unspecified, _illegal, _network)
+    for module in (_legal, _unspecified, _illegal, _v2, _network)
     for name, maker in vars(module).items()
     if hasattr(maker, "__wrapped__") and maker.__module__.startswith(module.__name__)
 }

@@ -60,9 +60,7 @@ def text_block(text: str | None) -> Json:
 
 
 def chunk(kind: str, text: str | None, **fields: Any) -> Step:
-    """A chunk as it is given. In v2 it is of a message of its own."""
-    plain = {"sessionUpdate": kind, "content": text_block(text), **fields}
-    return by_version(update(plain), update({**plain, "messageId": f"acpsim-{kind}"}))
+    return update({"sessionUpdate": kind, "content": text_block(text), **fields})
 
 
 def tool_update(call_id: str, **fields: Any) -> Step:

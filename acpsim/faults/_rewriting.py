@@ -33,7 +33,7 @@ class Sent(msgspec.Struct):
     def ends_well(self) -> bool:
         return self.ending.get("stopReason") == "end_turn"
 
-    def beside(self, kind: str, **fields: Any) -> Json:
+    def beside(self, kind: str, /, **fields: Any) -> Json:
         """Another update for its session."""
         params = {"sessionId": self.session, "update": {"sessionUpdate": kind, **fields}}
         return {"jsonrpc": "2.0", "method": "session/update", "params": params}

@@ -1,89 +1,73 @@
 """What holds for every fault."""
 
 import json
-import subprocess
+import re
 from itertools import combinations
 from pathlib import Path
 
 import anyio
 import pytest
 
-from acpsim import (
-    AcpsimError,
-    InputError,
-    fake_agent,
-    fake_client,
-    faults,
-    memory_host,
-    virtual_time,
-)
-from acpsim.steps import ask, hang, say
+from acpsim import AcpsimError, InputError, fake_agent, fake_client, faults, virtual_time
+from acpsim._cli import main
+from tests.agent import v2_wire
+from tests.faults.scenario import OF_STDIO, REPLY, SCRIPT, each_fault_and_version, reach_every_fault
+from tests.schema import assert_fits_schema, needs_schema
 from tests.wire import ACPSIM, SESSION, SPEC, connect, said
 
-REPLY = "héllo 🌍"
-SCRIPT = {"go": say(REPLY, chunk_size=4), "stay": [ask("Stay?"), hang()]}
+# What the judge finds in v2, where that is not the fault's `rule`.
+RULES_IN_V2 = {
+    "open-tool": None,  # it may be background work
+    "unknown-stop-reason": None,  # the list is open
+    "ignore-cancel": "cancel-overlooked",
+    "never-idle": "cancel-overlooked",  # the client gives up, and its cancel finds no work
+}
+FAIL_THE_FAKE_CLIENT = {"empty-ack", "v1-ack", "batch", "never-idle"}
+REFUSED_BY_THE_SCHEMA = {
+    *("null-result", "vendor-method", "stray-response", "duplicate-response", "invalid-field"),
+    *("empty-ack", "v1-ack", "chunk-without-id"),
+}
+REFUSED_BY_V1_ALONE = {"unknown-update", "unknown-stop-reason"}
+NEEDS_TWO_PROMPTS_AT_ONCE = {"busy"}
 
 
-@pytest.fixture
-def run(anyio_backend):
-    backend, options = virtual_time(anyio_backend)
-    return lambda *call: anyio.run(*call, backend=backend, backend_options=options)
-
-
-async def reach_every_fault(process):
-    """Log in, open and load a session, get a reply, and cancel a turn that waits for the user."""
-    asked, outcomes = anyio.Event(), []
-
-    async def permit(request):
-        if len(outcomes) == 1:
-            asked.set()
-            await anyio.sleep_forever()
-        return "allow"
-
-    async def cancel():
-        await asked.wait()
-        await session.cancel()
-
-    async def attempt(text):
-        try:
-            reply = await session.prompt(text)
-            outcomes.append(reply.text if reply.stop_reason == "end_turn" else reply.stop_reason)
-        except AcpsimError as error:
-            outcomes.append(error)
-
-    async with fake_client(process, memory_host(), permit, auth=True) as client:
-        await client.new_session("/project")
-        session = await client.load_session(SESSION, "/project")
-        await attempt("go")
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(cancel)
-            await attempt("stay")
-            tasks.cancel_scope.cancel()
-        return outcomes, client.transcript.violations + client.transcript.warnings
-
-
-def test_there_are_39_with_different_names():
-    assert len({fault.name for fault in faults.ALL}) == len(faults.ALL) == 39
-    assert all(getattr(faults, f.name.replace("-", "_"))() == f for f in faults.ALL)
-
-
-@pytest.mark.parametrize("fault", faults.ALL, ids=lambda fault: fault.name)
-def test_it_fires_breaks_only_its_rule_and_the_fake_client_reaches_its_outcome(run, fault):
-    agent = fake_agent(script=SCRIPT, faults=[fault])
+def converse(chosen, version=1, backend="asyncio"):
+    """The agent, how the two turns ended, and what the client found."""
+    agent = fake_agent(script=SCRIPT, faults=chosen, versions=[1, 2])
 
     async def scenario():
-        return await reach_every_fault(await agent.spawn(SPEC))
+        return await reach_every_fault(await agent.spawn(SPEC), version, patience=600)
 
-    (first, second), found_by_client = run(scenario)
+    backend, options = virtual_time(backend)
+    return agent, *anyio.run(scenario, backend=backend, backend_options=options)
 
-    assert agent.fired == [fault.name]
-    expected = {(fault.rule, "agent")} if fault.rule else set()
-    assert not (fault.legality == "legal" and fault.rule)
+
+def test_the_editions():
+    newest = faults.catalogue()
+    assert (faults.catalogue(1), faults.catalogue(2), len(faults.ALL)) == (faults.ALL, newest, 39)
+    assert [fault.edition for fault in newest if fault not in faults.ALL] == [2] * 53
+    assert len({fault.name for fault in newest}) == len(newest)
+    assert all(getattr(faults, f.name.replace("-", "_"))() == f for f in newest)
+
+
+def test_each_has_one_sentence_on_its_cause_and_cure():
+    assert [f for f in faults.catalogue() if not re.fullmatch(r"[A-Z].+[;:] .+\.", f.advice)] == []
+
+
+@each_fault_and_version
+def test_it_fires_breaks_only_its_rule_and_the_fake_client_reaches_its_outcome(fault, version):
+    backend = "asyncio" if version == 1 else "trio"
+    agent, (first, second), found_by_client = converse([fault], version, backend)
+
+    assert set(agent.fired) == {fault.name} - NEEDS_TWO_PROMPTS_AT_ONCE
+    rule = RULES_IN_V2.get(fault.name, fault.rule) if version == 2 else fault.rule
+    expected = {(rule, "agent")} if rule else set()
+    assert not (fault.legality == "legal" and rule)
     found_by_agent = agent.transcript.violations + agent.transcript.warnings
     assert {(found.rule, found.side) for found in found_by_agent} == expected
     assert {found.side for found in found_by_client} <= {"agent" for _ in expected}
-    if fault.outcome == "error":
-        assert isinstance(first, AcpsimError)
+    if fault.outcome == "error" or fault.name in FAIL_THE_FAKE_CLIENT:
+        assert fault.outcome != "reply" and isinstance(first, AcpsimError | TimeoutError)
     else:
         assert first == ("" if fault.name == "empty-turn" else REPLY)
     if fault.outcome == "reply":
@@ -91,7 +75,50 @@ def test_it_fires_breaks_only_its_rule_and_the_fake_client_reaches_its_outcome(r
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", faults.ALL, ids=lambda fault: fault.name)
+@needs_schema
+@each_fault_and_version
+def test_the_official_schema_refuses_no_legal_fault(fault, version):
+    transcript = converse([fault], version)[0].transcript
+    sides = transcript.messages("agent"), transcript.messages("client")
+    if fault.name in REFUSED_BY_THE_SCHEMA or (version == 1 and fault.name in REFUSED_BY_V1_ALONE):
+        assert fault.legality != "legal"
+        with pytest.raises(AssertionError):
+            assert_fits_schema(*sides, version)
+    else:
+        assert_fits_schema(*sides, 1 if fault.name == "v1-only" else version)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_client_that_denies_with_cancelled_keeps_its_reply(version):
+    asking = ["id-collision", "string-ids", "id-reuse", "hold-permission", "odd-options"]
+    asking += ["parallel-permissions", faults.parallel_permissions(True), "late-tool-details"]
+    for fault in asking + ["unannounced-tool"] * (version == 1):
+        agent = fake_agent(faults=[fault], versions=[version])
+        process = await agent.spawn(SPEC)
+        async with fake_client(process, permissions="cancel", versions=[version]) as client:
+            reply = await (await client.new_session("/p")).prompt("hi")
+        assert (reply.text, reply.stop_reason) == ("hi", "end_turn"), fault
+        assert "session/request_permission" in [message.get("method") for message in agent.sent]
+
+
+@pytest.mark.anyio
+async def test_a_fault_for_another_version_is_off_and_says_so():
+    agent = fake_agent(faults=["empty-ack", "newer-version"], versions=[1, 2])
+    first, second = await connect(agent), await v2_wire.spawn(agent)
+    assert (await first.prompt("x"))[-1]["result"] == {"stopReason": "end_turn"}
+    assert (await second.initialize())["protocolVersion"] == 2
+    notes = [await wire.process.stderr.receive() for wire in (first, second)]
+    assert notes == [
+        b"acpsim: not for ACP v1, and so off: empty-ack\n",
+        b"acpsim: not for ACP v2, and so off: newer-version\n",
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "fault", [f for f in OF_STDIO if 1 in f.versions], ids=lambda fault: fault.name
+)
 def test_over_stdio_it_does_the_same(fault, tmp_path):
     script = {"go": [{"say": {"text": REPLY, "chunkSize": 4}}], "stay": [{"ask": "Stay?"}, "hang"]}
     short = (
@@ -115,30 +142,35 @@ def test_over_stdio_it_does_the_same(fault, tmp_path):
 
 
 @pytest.mark.slow
-def test_any_two_are_refused_or_work_together(run):
-    small = {"burst": faults.burst(5), "load-replay": faults.load_replay(2)}
-
-    async def each_pair():
-        refused = set()
-        for pair in combinations([small.get(f.name, f) for f in faults.ALL], 2):
-            try:
-                agent = fake_agent(script=SCRIPT, faults=pair)
-            except InputError:
-                refused.add(frozenset(fault.name for fault in pair))
-                continue
-            (first, _), _ = await reach_every_fault(await agent.spawn(SPEC))
-            assert agent.client_violations == [], pair
-            if {fault.outcome for fault in pair} == {"reply"}:
-                assert (first, set(agent.fired)) == (REPLY, {fault.name for fault in pair}), pair
-        return refused
+def test_any_two_are_refused_or_work_together():
+    """All pairs in edition 1, and those with a newer fault where both have a stage."""
+    refused = set()
+    for pair in combinations(OF_STDIO, 2):
+        names, versions = {f.name for f in pair}, set(pair[0].versions) & set(pair[1].versions)
+        is_released = all(fault.edition == 1 for fault in pair)
+        if not versions or not (is_released or all(fault.wire._stages for fault in pair)):
+            continue
+        try:
+            agent, (first, _), _ = converse(pair, min(versions))
+        except InputError:
+            refused.add(frozenset(names))
+            continue
+        assert agent.client_violations == [], pair
+        if {fault.outcome for fault in pair} == {"reply"}:
+            assert (first, set(agent.fired)) == (REPLY, names), pair
 
     rivals = [
         ("trickle", "coalesce"),
         ("id-collision", "string-ids", "id-reuse"),
         ("hold-permission", "ignore-cancel", "cancel-as-end-turn"),
         ("empty-turn", "error-data", "eof-before-exit", "exit-at"),
+        ("early-stop", "unknown-stop-reason", "error-stop", "no-stop-reason"),
+        ("rewrite-message", "interleaved-messages", "chunk-without-id", "batch"),
+        ("empty-ack", "v1-ack"),
+        ("id-collision", "late-ack"),
+        ("back-to-back", "background-after-idle"),
     ]
-    assert run(each_pair) == {frozenset(p) for group in rivals for p in combinations(group, 2)}
+    assert refused == {frozenset(p) for group in rivals for p in combinations(group, 2)}
 
 
 def test_conflicts_are_refused_unless_their_spawns_differ():
@@ -152,6 +184,16 @@ def test_conflicts_are_refused_unless_their_spawns_differ():
     [
         (lambda: faults.big_frame(sise=1), "did you mean 'size'"),
         (lambda: faults.big_frame(size=0), ">= 1"),
+        (lambda: faults.big_frame(size=10**12), "size=1000000000000: .* <= 268435456"),
+        (lambda: faults.huge_stderr(size=10**30), "<= 268435456"),
+        (lambda: faults.burst(10**12), "<= "),
+        (lambda: faults.slow_start(10**400), "slow-start: seconds="),
+        (lambda: faults.exit_at(code=-1000), ">= -64"),
+        (lambda: faults.early_stop("end_turn"), "early-stop: reason="),
+        (lambda: faults.catalogue(3), "no edition 3; they run from 1 to 2"),
+        (lambda: faults.catalogue("2"), "no edition '2'"),
+        (lambda: faults.Fault("mine", "legal", "", versions=[3]), "versions"),
+        (lambda: faults.Fault("mine", "legal", "", transports="stdio"), "transports"),
         (lambda: faults.crlf(spawns=1), "as .1. does"),
         (lambda: faults.exit_at(start=True, after=2), "takes one of"),
         (lambda: faults.Fault("mine", "lawful", ""), "lawful"),
@@ -174,11 +216,18 @@ async def test_a_users_own_fault_for_one_spawn_that_needs_a_capability():
     assert (heard, agent.fired) == ([["x"], ["x"], ["Hm. ", "x"]], ["mumble"])
 
 
-def test_the_command_lists_them_and_the_docs_hold_its_table():
+def test_the_command_lists_them_and_the_docs_hold_its_table(capsys):
     def listing(*flags):
-        return subprocess.check_output([*ACPSIM, "faults", *flags], text=True)
+        assert main(["faults", *flags]) == 0
+        return capsys.readouterr().out
+
+    def listed(*flags):
+        return [fault["name"] for fault in json.loads(listing("--json", *flags))["faults"]]
 
     names = [fault.name for fault in faults.catalogue()]
     assert set(names) <= set(listing().split())
-    assert [fault["name"] for fault in json.loads(listing("--json"))["faults"]] == names
+    assert (listed(), listed("--edition", "1")) == (names, [fault.name for fault in faults.ALL])
+    explained = " ".join(listing("huge-stderr").split())
+    assert faults.huge_stderr().advice in explained
+    assert explained.endswith("Only for stdio Takes size=32000000")
     assert listing("--markdown") in (Path(__file__).parents[2] / "docs/faults.md").read_text()

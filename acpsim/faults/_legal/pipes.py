@@ -213,3 +213,14 @@ def huge_stderr(size: Size = 32_000_000, *, spawns: Spawns = None) -> Parts:
 )
 def line_separator(*, spawns: Spawns = None) -> Parts:
     return _in_output_and_result("Read a web page", "one\u2028two\u2029three\x85four", "text")
+
+
+@fault(
+    "legal",
+    "stderr has bytes that are no UTF-8, and then more than fits its pipe",
+    "The reader of stderr dies of a decoding error, and the pipe fills; decode with replacement.",
+    edition=2,
+    transports=STDIO,
+)
+def stderr_bytes(*, spawns: Spawns = None) -> Parts:
+    return before(stderr(b"warning: caf\xe9 \xff\xfe\n"), _log(500_000))

@@ -1,5 +1,6 @@
 """What a turn tells of its progress, and how it ends."""
 
+from functools import partial
 from typing import Literal
 
 from acpsim._rpc.messages import Json
@@ -12,6 +13,7 @@ from acpsim.faults._making import (
     after,
     before,
     before_each,
+    by_version,
     chunk,
     fault,
     owes,
@@ -88,7 +90,8 @@ def load_replay(turns: Count = 200, *, spawns: Spawns = None) -> Parts:
     edition=2,
 )
 def empty_chunk(*, spawns: Spawns = None) -> Parts:
-    return before(chunk("agent_message_chunk", "", _meta={"usage": {"totalTokens": 12}}))
+    empty = partial(chunk, "agent_message_chunk", "", _meta={"usage": {"totalTokens": 12}})
+    return before(by_version(empty(), empty(messageId="acpsim-empty")))
 
 
 _BARE_TITLE, _COMMAND = "Preparing a command", "ls acpsim-details"

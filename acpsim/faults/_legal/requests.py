@@ -1,13 +1,14 @@
 """The requests of either side, and their answers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from acpsim._base.errors import NOT_FOUND
-from acpsim._fault import Stage
+from acpsim._fault import Send, Stage
 from acpsim._protocol.v1.capabilities import OPENS_SESSION
 from acpsim._rpc.peer import Call
 from acpsim.faults._making import (
@@ -21,6 +22,7 @@ from acpsim.faults._making import (
     staged,
     wire,
 )
+from acpsim.faults._rewriting import Rewriter
 from acpsim.steps import (
     ask,
     fail,
@@ -31,13 +33,33 @@ from acpsim.steps import (
 )
 
 
+class _PendingPrompt(Rewriter):
+    """v2 answers a prompt at once. This keeps it pending until the agent has asked."""
+
+    _answers: tuple[Callable[[], None], ...] = ()
+
+    def on_answer(self, answer: Callable[[Call, Any], None], call: Call, result: Any) -> None:
+        if self.process.version == 2 and call.method == "session/prompt":
+            self._answers += (partial(answer, call, result),)
+        else:
+            answer(call, result)
+
+    def on_send(self, send: Send, line: bytes) -> None:
+        send(line)
+        sent = self.read(line) if self.process.version == 2 else None
+        if sent and (sent.ending or sent.message.keys() >= {"id", "method"}):
+            answers, self._answers = self._answers, ()
+            for answer in answers:
+                answer()
+
+
 @fault(
     "legal",
     "the agent's request has the id of the pending prompt",
     "Messages are told apart by id alone; one with a method is a request, whatever its id.",
 )
 def id_collision(*, spawns: Spawns = None) -> Parts:
-    return before(regardless(ask())) | wire(ids="colliding")
+    return before(regardless(ask())) | wire(ids="colliding", _stages=((_PendingPrompt, None),))
 
 
 @fault(
