@@ -54,7 +54,12 @@ __all__ = [
 
 _TOOL_FIELDS = ("toolCallId", "content", "locations", "rawInput", "rawOutput", "_meta")
 _CHECKED_APART = {"do", "during", "steps", "branches", "entries", "fields"}
+_CHECKED_APART |= {"kind", "status", "reason", "on_refusal"}
 _LEAST = {"code": -math.inf, "exit_code": -math.inf, "chunk_size": 1}
+
+
+# A value that the protocol does not list, as in `{"custom": "browse"}`.
+_Custom: TypeAlias = dict[Literal["custom"], str]
 
 
 class _ToolFields(TypedDict, total=False):
@@ -102,6 +107,10 @@ class Session(Protocol):
         """Its mode, or None if the agent offers none."""
 
     @property
+    def model(self) -> str | None:
+        """Its model, or None if the agent offers none."""
+
+    @property
     def config(self) -> Mapping[str, Any]:
         """Each config option's current value, by id."""
 
@@ -140,14 +149,33 @@ class Turn(Protocol):
         """
 
 
-def say(text: str, chunk_size: int | None = None, delay: float = 0) -> Step:
-    """Send message text in chunks of `chunk_size` characters, waiting `delay` s before each."""
-    return _step(say, text=text, chunk_size=chunk_size, delay=delay)
+def say(
+    text: str,
+    chunk_size: int | None = None,
+    delay: float = 0,
+    *,
+    message_id: str | None = None,
+    _meta: dict[str, Any] | None = None,
+) -> Step:
+    """Send message text in chunks of `chunk_size` characters, waiting `delay` s before each.
+
+    Each chunk has the `message_id` and the `_meta`.
+    """
+    more = _unless_default(say, message_id=message_id, _meta=_meta)
+    return _step(say, text=text, chunk_size=chunk_size, delay=delay, **more)
 
 
-def think(text: str, chunk_size: int | None = None, delay: float = 0) -> Step:
+def think(
+    text: str,
+    chunk_size: int | None = None,
+    delay: float = 0,
+    *,
+    message_id: str | None = None,
+    _meta: dict[str, Any] | None = None,
+) -> Step:
     """Send a thought, as `say` sends a message."""
-    return _step(think, text=text, chunk_size=chunk_size, delay=delay)
+    more = _unless_default(think, message_id=message_id, _meta=_meta)
+    return _step(think, text=text, chunk_size=chunk_size, delay=delay, **more)
 
 
 def rewrite(text: str) -> Step:
@@ -180,12 +208,14 @@ _update = update  # its parameter hides it
 def tool(
     title: str,
     *,
-    kind: ToolKind = "other",
+    kind: ToolKind | _Custom = "other",
     name: str | None = None,
     ask: bool = False,
     do: Steps = (),
-    status: ToolStatus = "completed",
+    status: ToolStatus | _Custom = "completed",
     output: str | None = None,
+    options: list[dict[str, Any]] | None = None,
+    on_refusal: "Steps | None" = None,
     cancellable: bool = False,
     **fields: Unpack[_ToolFields],
 ) -> Step:
@@ -194,15 +224,20 @@ def tool(
     A refusal skips `do` and fails the call, as does a step in `do` that fails. `output` is text
     for its content. `fields` are ACP's others, such as `locations` and `raw_input`. The result is
     whether it did not fail. In ACP v2 the client may stop a call that is `cancellable`.
+
+    With `options`, it asks, and offers those. `on_refusal` plays once a refusal has failed it.
     """
+    if isinstance(ask, list):
+        raise InputError("tool: ask is a boolean; give the permission's options as options=[…]")
     given: dict[str, Any] = {
         "title": title,
-        "kind": kind,
+        "kind": _known(tool, "kind", kind, ToolKind),
         "name": name,
-        "ask": ask,
-        "status": status,
+        "ask": ask if options is None else True,
+        "status": _known(tool, "status", status, ToolStatus),
     }
-    given |= _unless_default(tool, cancellable=cancellable)
+    refusal = None if on_refusal is None else _flatten(on_refusal)
+    given |= _unless_default(tool, options=options, on_refusal=refusal, cancellable=cancellable)
     return _step(tool, **given, do=_flatten(do), output=output, fields=_tool_fields(tool, fields))
 
 
@@ -347,9 +382,11 @@ def take_prompt() -> Step:
     return _step(take_prompt)
 
 
-def stop(reason: StopReason = "end_turn", **fields: Any) -> Step:
+def stop(reason: StopReason | _Custom = "end_turn", **fields: Any) -> Step:
     """End the turn now. `fields`, such as `usage` or `_meta`, join the result as they are spelt."""
-    return _step(stop, reason=reason, fields=_json(stop, fields))
+    return _step(
+        stop, reason=_known(stop, "reason", reason, StopReason), fields=_json(stop, fields)
+    )
 
 
 def fail(message: str, code: int = INTERNAL_ERROR, data: Any = None) -> Step:
@@ -414,11 +451,8 @@ def _checked(maker: _Maker, /, **args: Any) -> dict[str, Any]:
         value, annotation = args[name], maker.__annotations__[name]
         if annotation is Any or isinstance(value, list | dict):
             _json(maker, value)
-        origin: object = get_origin(annotation)
-        if origin is Literal:
-            _choose(maker, name, value, get_args(annotation))
-        elif annotation is not Any:
-            kinds = get_args(annotation) if origin is UnionType else (annotation,)
+        if annotation is not Any:
+            kinds = get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
             _expect(maker, name, value, *(get_origin(kind) or kind for kind in kinds))
             least = _LEAST.get(name, 0)
             if type(value) in (int, float) and not least <= value < math.inf:
@@ -443,6 +477,18 @@ def _expect(maker: _Maker, what: str, value: object, *kinds: type) -> None:
     if not isinstance(value, types) or (isinstance(value, bool) and bool not in types):
         wanted = " or ".join(kind.__name__ for kind in kinds if kind is not type(None))
         raise InputError(f"{maker.__name__}: {what} must be {wanted}, not {_show(value)}")
+
+
+def _known(maker: _Maker, what: str, value: object, listed: Any) -> str:
+    match value:
+        case {"custom": str(custom), **others} if not others:
+            return custom
+    if value not in (choices := get_args(listed)):
+        raise InputError(
+            f"{maker.__name__}: unknown {what} {_show(value)}{suggestion(value, choices)} "
+            "(for one outside the protocol, write {'custom': …})"
+        )
+    return str(value)
 
 
 def _choose(maker: _Maker, what: str, value: object, choices: tuple[str, ...]) -> None:

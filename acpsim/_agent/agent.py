@@ -13,7 +13,7 @@ from acpsim._agent.supervisor import Supervisor
 from acpsim._base.errors import InputError, Mismatch, RpcError
 from acpsim._base.match import describe
 from acpsim._base.runtime import current_loop
-from acpsim._protocol.versions import dialect_for
+from acpsim._protocol.versions import VERSIONS
 from acpsim._rpc.messages import Json, error_from_json
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from acpsim._judge.rules import Violation
     from acpsim._process.spawn import AgentSpawnSpec, HostProcess
     from acpsim._serve.server import AgentServer
+    from acpsim._traffic.events import Side
 
 
 class FakeAgent:
@@ -150,29 +151,31 @@ class FakeAgent:
 
     def params_of(self, method: str) -> list[Any]:
         """The params of the requests and notifications received for a method."""
-        return [self._views.part(index, "params") for index in self._calls(method)]
+        return [self._views.part(index, "params") for index in self._calls("client", method)]
 
     async def wait_for(self, method: str, count: int = 1, timeout: float | None = 10) -> Any:
         """The params of the `count`-th call of a method, at once if it has come.
 
         Raises TimeoutError, with what did come, after `timeout` seconds.
         """
-        import anyio
-
-        await current_loop().checkpoint()
-        with anyio.move_on_after(timeout):
-            await self._monitor.changes.until(partial(self._has_come, method, count))
-        return self._awaited(method, count, timeout)
+        return await self._wait("client", method, count, timeout)
 
     def wait_for_sync(self, method: str, count: int = 1, timeout: float | None = 10) -> Any:
         """`wait_for` for a thread other than the client's: it blocks."""
-        self._monitor.changes.until_sync(partial(self._has_come, method, count), timeout)
-        return self._awaited(method, count, timeout)
+        return self._wait_sync("client", method, count, timeout)
+
+    async def wait_for_sent(self, name: str, count: int = 1, timeout: float | None = 10) -> Any:
+        """`wait_for` for what the agent sends. `name` is a method, or a kind of update."""
+        return await self._wait("agent", name, count, timeout)
+
+    def wait_for_sent_sync(self, name: str, count: int = 1, timeout: float | None = 10) -> Any:
+        """`wait_for_sent` for a thread other than the client's: it blocks."""
+        return self._wait_sync("agent", name, count, timeout)
 
     def assert_all_rules_used(self) -> None:
         """Raise Mismatch if a rule has matched no prompt, or a replay has calls left."""
         behaviour, store = self._supervisor.behaviour, self._supervisor.store
-        rules = enumerate(behaviour.script)
+        rules = enumerate(behaviour.script.rules)
         unused = [describe(rule.matcher) for n, rule in rules if n not in self._monitor.used_rules]
         unused += behaviour.replay.unplayed(store) if behaviour.replay else []
         if unused:
@@ -187,26 +190,40 @@ class FakeAgent:
 
         return Views(self.transcript)
 
-    def _calls(self, method: str) -> list[int]:
-        came = self._views.catch_up().calls.get(method, [])
-        if not came and method not in self._supervisor.behaviour.methods:
-            dialect_for().check_spelling(method)  # or a test that expects none would pass for ever
+    def _calls(self, side: Side, name: str) -> list[int]:
+        came = self._views.catch_up().calls[side].get(name, [])
+        behaviour = self._supervisor.behaviour
+        if not came and name not in behaviour.methods:  # or expecting none would pass for ever
+            versions = VERSIONS if behaviour.replay else behaviour.options.versions
+            self._views.check_name(side, name, tuple(versions))
         return came
 
-    def _has_come(self, method: str, count: int) -> bool:
+    async def _wait(self, side: Side, name: str, count: int, timeout: float | None) -> Any:
+        import anyio
+
+        await current_loop().checkpoint()
+        with anyio.move_on_after(timeout):
+            await self._monitor.changes.until(partial(self._has_come, side, name, count))
+        return self._awaited(side, name, count, timeout)
+
+    def _wait_sync(self, side: Side, name: str, count: int, timeout: float | None) -> Any:
+        self._monitor.changes.until_sync(partial(self._has_come, side, name, count), timeout)
+        return self._awaited(side, name, count, timeout)
+
+    def _has_come(self, side: Side, name: str, count: int) -> bool:
         if count < 1:
             raise InputError(f"count starts at 1, so it cannot be {count}")
-        return len(self._calls(method)) >= count or bool(self._monitor.errors)
+        return len(self._calls(side, name)) >= count or bool(self._monitor.errors)
 
-    def _awaited(self, method: str, count: int, timeout: float | None) -> Any:
-        if len(came := self._calls(method)) >= count:
+    def _awaited(self, side: Side, name: str, count: int, timeout: float | None) -> Any:
+        if len(came := self._calls(side, name)) >= count:
             return self._views.part(came[count - 1], "params")
         if self._monitor.errors:
             raise self._monitor.errors[0]
         spawned = "" if self.transcript.events else "; it has not been spawned"
         raise TimeoutError(
-            f"{len(came)} of {count} {method} came in {timeout} s; "
-            f"the agent received {self._views.summary()}{spawned}"
+            f"{len(came)} of {count} {name} came in {timeout} s; the agent "
+            f"{'received' if side == 'client' else 'sent'} {self._views.summary(side)}{spawned}"
         )
 
 

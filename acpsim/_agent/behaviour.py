@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from acpsim._agent.faults import CheckedFault, draw_chaos, read_faults
 from acpsim._agent.options import BEHAVIOURS, Options, with_changes
-from acpsim._agent.script.rules import Hooks, Rule, fixed_steps, read_hooks, read_script
+from acpsim._agent.script.rules import (
+    Answer,
+    Hooks,
+    Reactions,
+    Script,
+    fixed_steps,
+    read_default,
+    read_hooks,
+    read_reactions,
+    read_script,
+)
 from acpsim._agent.store import Store
 from acpsim._base.match import Series
 
@@ -20,7 +30,9 @@ if TYPE_CHECKING:
 class Behaviour:
     options = Options()
     methods: Mapping[str, Callable[..., Any]] = MappingProxyType({})
-    script: Sequence[Rule] = ()
+    script = Script([])
+    default: Answer | None = None
+    reactions: Reactions = MappingProxyType({})
     hooks: Hooks = MappingProxyType({})
     faults: Sequence[CheckedFault] = ()
     chaos: Sequence[CheckedFault] = ()
@@ -45,7 +57,8 @@ class Behaviour:
 
     def counts_spawns(self) -> bool:
         """Whether a later process is meant to differ from the first."""
-        sequences = (rule.answer for rule in self.script if isinstance(rule.answer, Series))
+        answers = (self.default, *(rule.answer for rule in self.script.rules))
+        sequences = (answer for answer in answers if isinstance(answer, Series))
         return (
             any(each.fault.spawns is not None for each in self.faults)
             or any(step.name == "crash" for answer in sequences for step in fixed_steps(answer))
@@ -55,13 +68,17 @@ class Behaviour:
 
 def _read(name: str, value: Any) -> Any:
     if name == "script":
-        return [] if value is None else read_script(value)
+        return Script([] if value is None else read_script(value))
+    if name == "reactions":
+        return {} if value is None else read_reactions(value)
     if name == "hooks":
         return {} if value is None else read_hooks(value)
     if name == "faults":
         return [] if value is None else read_faults(value)
     if value is None:
         return {} if name == "methods" else None
+    if name == "default":
+        return read_default(value)
     if name == "methods":
         from acpsim._rpc.methods import check_methods
 

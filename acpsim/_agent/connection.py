@@ -47,6 +47,7 @@ class Connection:
 
         self.capabilities: Json = {}
         self.authenticated = False
+        self.offered_later: tuple[str, ...] = ()  # options that an update has stood in for
         self.sessions: dict[str, Session] = {}
         self.turns = Turns()
         self.gates: dict[str, Signal] = {}

@@ -9,13 +9,18 @@ from typing import TYPE_CHECKING, Any
 from acpsim._agent.connection import Connection
 from acpsim._agent.request import Method, Request, Version
 from acpsim._agent.scheduler import Cancelled, Work
-from acpsim._agent.script.functions import call_user_method, play_answer
-from acpsim._agent.script.prompts import begin_turn, choose_answer
+from acpsim._agent.script.functions import call_user_method
+from acpsim._agent.script.prompts import begin_turn, play_turn
 from acpsim._agent.steps.interpreter import answer_to_cancel
 from acpsim._agent.steps.scope import Answered, Scope
-from acpsim._agent.turns import END_TURN
 from acpsim._agent.versions import first_version, negotiate
-from acpsim._base.errors import METHOD_NOT_FOUND, REQUEST_CANCELLED, RpcError, shorten
+from acpsim._base.errors import (
+    INTERNAL_ERROR,
+    METHOD_NOT_FOUND,
+    REQUEST_CANCELLED,
+    RpcError,
+    shorten,
+)
 from acpsim._protocol.events import session_of
 from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
@@ -44,7 +49,9 @@ class Dispatcher:
     def serve(self, call: Call) -> None:
         connection, version = self._connection, self._version
         method = version.methods.get(call.method, _UNKNOWN)
-        if method.role == "handshake":
+        if method.unstable and not _is_offered(method, connection):
+            method = _UNKNOWN  # so that a hook can define it
+        elif method.role == "handshake":
             recorded = getattr(self.replay, "protocol_version", 1) if self.replay else None
             try:
                 version = self._version = negotiate(connection, version, call.params, recorded)
@@ -76,6 +83,7 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
         params = _admit_supplied(request, bool(claim)) if supplied else _admit(request)
         if method.role == "prompt":
             if (session := request.known_session) and session.id in connection.turns:
+                _refuse_if_busy(connection)
                 yield connection.turns.join(request, session.id)
             begin_turn(request, params.get("prompt", []))
         elif method.role == "handshake":
@@ -92,8 +100,7 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
         elif not method.handle:
             if method.begin:
                 method.begin(request)
-            yield from play_answer(Scope(request), choose_answer(request))
-            answer = END_TURN
+            answer = yield from play_turn(request)
         elif type(answer := method.handle(request)) is GeneratorType:
             answer = yield from answer
     except Answered as early:
@@ -127,7 +134,7 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
 def _admit(request: Request) -> Json:
     """Refuse a call that the agent would not take. Gives the params, less what is forgiven."""
     options, method, name = request.connection.options, request.method, request.call.method
-    if method.offered_by and not any(getattr(options, each) for each in method.offered_by):
+    if method.offered_by and not _is_offered(method, request.connection):
         hint = f"this agent does not offer it; see the option {method.offered_by[0]}"
         raise RpcError(METHOD_NOT_FOUND, f"Method not found: {name}: {hint}")
     if (method.role == "cancel") == request.call.is_request:
@@ -138,6 +145,17 @@ def _admit(request: Request) -> Json:
     if method.admit:
         method.admit(request)
     return params
+
+
+def _is_offered(method: Method, connection: Connection) -> bool:
+    options, later = connection.options, connection.offered_later
+    return any(getattr(options, name) or name in later for name in method.offered_by)
+
+
+def _refuse_if_busy(connection: Connection) -> None:
+    if (message := connection.options.reject_busy) is not None:
+        connection.faults.note_use_of("reject_busy")
+        raise RpcError(INTERNAL_ERROR, message)
 
 
 def _admit_supplied(request: Request, recorded: bool) -> Json:

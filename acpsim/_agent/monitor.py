@@ -8,6 +8,7 @@ from acpsim._base.runtime import Changes
 class Monitor:
     def __init__(self) -> None:
         self.open_gates: set[str] = set()
+        self.reached_gates: set[str] = set()
         self.used_rules: set[int] = set()
         self.fired: list[str] = []
         self.errors: list[BaseException] = []

@@ -41,6 +41,7 @@ class Method(msgspec.Struct, frozen=True):
     handle: Callable[[Request], Any] | None = None
     admit: Callable[[Request], None] | None = None
     offered_by: tuple[str, ...] = ()
+    unstable: bool = False
     begin: Callable[[Request], None] | None = None
     end: Callable[[Request, Any], None] | None = None
     aliases: Callable[[Request], tuple[str, ...]] | None = None
@@ -63,7 +64,8 @@ class Request(Job, eq=False):
     number: int = 0
     in_turn: bool = False
     message: tuple[Role, str] | None = None
-    last_said: str | None = None
+    last_message: str | None = None
+    said: int = 0  # characters
     known_session: Session | None = None
     make_session: Callable[[], Session] | None = None
     permissions: list[Signal] = msgspec.field(default_factory=list)
@@ -116,6 +118,8 @@ class Version(Protocol):
 
     def permission(self, tool_call: Json, options: list[Json]) -> Json: ...
 
+    def usage(self, used: int, size: int) -> Json: ...
+
     def update_message(self, session_id: str, update: Json) -> Json: ...
 
     def built_in(self, request: Request, name: str) -> Steps:
@@ -125,6 +129,9 @@ class Version(Protocol):
         """Take in what the client says of itself."""
 
     def auth_methods(self, connection: Connection) -> list[Json]: ...
+
+    def config_options(self, connection: Connection, session: Session) -> list[Json]:
+        """Those that the client is shown, with keys as in the agent's options."""
 
     def open_session(self, connection: Connection, session: Session) -> Json:
         """Open it, and give what the client is told of it."""

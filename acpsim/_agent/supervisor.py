@@ -166,6 +166,7 @@ class Supervisor:
             for record in (self.specs, self.transcript.events, monitor.fired, monitor.errors):
                 record.clear()
             monitor.open_gates.clear()
+            monitor.reached_gates.clear()
             monitor.used_rules.clear()
 
     def _program(

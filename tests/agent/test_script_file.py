@@ -3,6 +3,7 @@ import json
 import re
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from acpsim import AgentSpawnSpec, InputError, RpcError, fake_agent, fake_client, faults, steps
@@ -174,9 +175,10 @@ def test_a_bad_file_is_refused_with_its_line(load, text, message):
 
 
 def test_every_option_can_be_set(load):
-    defaults = {name: getattr(Options(), name) for name in Options.__struct_fields__}
+    defaults = msgspec.to_builtins(Options())
     given = {name: value for name, value in defaults.items() if value is not None} | {
         "load_error": "a",
+        "reject_busy": "a",
         "protocol_version": 2,
         "session_id": "b",
         "history": ["c"],
@@ -187,7 +189,7 @@ def test_every_option_can_be_set(load):
         "chaos": 7,
     }
     assert given.keys() == defaults.keys()
-    assert load(json.dumps(given, indent="\t")) == given
+    assert msgspec.to_builtins(load(json.dumps(given, indent="\t"))) == given
 
 
 def test_every_fault_can_be_named(load):

@@ -5,12 +5,12 @@ import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
 import msgspec
 
 from acpsim._agent.faults import read_faults
-from acpsim._agent.options import Options, check_option
+from acpsim._agent.options import Options, Situation, check_option
 from acpsim._agent.script.file_steps import keep_texts, read_answer
 from acpsim._agent.script.rules import read_hooks
 from acpsim._base.errors import InputError
@@ -91,6 +91,10 @@ def _pattern(node: Node) -> re.Pattern[str]:
         )
         warnings.warn_explicit(str(doubt), UserWarning, "acpsim", 0)
     return pattern
+
+
+def _reactions(node: Node) -> dict[str, Any]:
+    return {name: read_answer(each) for name, each in node.fields(get_args(Situation)).items()}
 
 
 def _hooks(node: Node) -> dict[str, Any]:
@@ -179,7 +183,9 @@ def _replay(node: Node) -> Path:
 
 _BEHAVIOURS: dict[str, Callable[[Node], Any]] = {
     "script": _script,
+    "default": lambda node: _varying(node, read_answer),
     "hooks": _hooks,
+    "reactions": _reactions,
     "faults": _faults,
     "replay": _replay,
 }

@@ -18,6 +18,8 @@ _MAKERS: dict[str, Callable[..., Step]] = {
 }
 _PARAMETERS = {name: inspect.signature(maker).parameters for name, maker in _MAKERS.items()}
 
+STEP_LISTS = (steps.Steps, "Steps | None")
+
 # Said by mistake, these would let a test pass that should have seen the agent hang or die.
 _DRASTIC = ("hang", "crash", "closestdout")
 
@@ -25,7 +27,7 @@ _DRASTIC = ("hang", "crash", "closestdout")
 _ALSO_TEXTS = ("rewrite", "background", "unprompted")
 
 # In the mappings of options and steps, ACP takes only text for these.
-_TEXT_KEYS = ("id", "name", "title", "version", "description", "content", "optionId")
+_TEXT_KEYS = ("id", "name", "title", "version", "description", "content", "optionId", "modelId")
 
 
 def read_answer(node: Node) -> list[Step]:
@@ -142,7 +144,7 @@ def _parameter(name: str, spelt: str, member: Node) -> str | None:
     if fold(spelt) in named:
         return named[fold(spelt)]
     takes_fields = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-    is_raw = fold(spelt).startswith(("raw", "stop"))  # rawOutput is no slip for output
+    is_raw = fold(spelt).startswith(("raw", "stop", "locations"))  # no slips for output or options
     if not takes_fields or (not is_raw and get_close_matches(fold(spelt), named, 1, 0.75)):
         refuse_key(member, [camel_case(parameter) for parameter in named.values()])
     return None
@@ -167,7 +169,7 @@ def _call(head: Node, name: str, given: dict[str, Node], extra: dict[str, Any]) 
 
 
 def _argument(node: Node, parameter: inspect.Parameter) -> Any:
-    if parameter.annotation == steps.Steps:
+    if parameter.annotation in STEP_LISTS:
         return read_answer(node)
     value = node.read(parameter.annotation)
     return keep_texts(node, value) if parameter.name in ("entries", "options") else value

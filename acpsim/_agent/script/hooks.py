@@ -56,7 +56,7 @@ class DueHooks:
     def merge_into(self, result: Any) -> Any:
         for due in self._due:
             if extra := self._take(due, "result"):
-                result = _merged(result, extra)
+                result = _merged(result, Scope(self._request).payload(extra))
         return result
 
     def _take(self, due: _Due, part: str) -> Any:

@@ -1,14 +1,15 @@
 """Scripts and hooks, checked and brought into one form."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import msgspec
 
 from acpsim import steps
+from acpsim._agent.options import Situation
 from acpsim._agent.v1 import SESSIONLESS_METHODS
 from acpsim._base.errors import InputError, shorten, suggestion
-from acpsim._base.match import Matcher, Series, check_matcher, describe
+from acpsim._base.match import Matcher, Series, check_matcher, describe, match
 from acpsim._protocol.events import Prompt
 from acpsim._protocol.versions import dialect_for
 from acpsim._rpc.codec import encode
@@ -28,6 +29,30 @@ class Rule(msgspec.Struct, frozen=True):
     answer: Answer
 
 
+class Script:
+    """Rules, of which the first that matches wins. Exact texts are looked up, not tried."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self.rules = rules
+        self._exact: dict[str, int] = {}
+        self._others: list[int] = []
+        for index, rule in enumerate(rules):
+            if isinstance(rule.matcher, str):
+                self._exact.setdefault(rule.matcher.strip(), index)
+            else:
+                self._others.append(index)
+
+    def find(self, text: str) -> tuple[int, object] | None:
+        """The number of the rule for this text, and what its matcher gave."""
+        exact = self._exact.get(text)
+        for index in self._others:
+            if exact is not None and index > exact:
+                break
+            if found := match(self.rules[index].matcher, text):
+                return index, found
+        return None if exact is None else (exact, True)
+
+
 class Hook(msgspec.Struct, frozen=True):
     before: Answer = ()
     after: Answer = ()
@@ -35,6 +60,7 @@ class Hook(msgspec.Struct, frozen=True):
 
 
 Hooks: TypeAlias = Mapping[str, Hook | Series]
+Reactions: TypeAlias = Mapping[str, tuple[Step, ...]]
 
 
 def read_script(script: object) -> list[Rule]:
@@ -62,6 +88,27 @@ def read_answer(answer: object) -> Answer:
     if callable(answer) and getattr(answer, "__module__", None) != steps.__name__:
         return answer
     return () if answer is None else _flatten(answer)
+
+
+def read_default(answer: object) -> Answer:
+    try:
+        return read_answer(answer)
+    except InputError as error:
+        raise InputError(f"default: {error}") from None
+
+
+def read_reactions(reactions: object) -> Reactions:
+    if not isinstance(reactions, Mapping):
+        raise InputError('reactions maps situations to steps, as in {"cancel": fail("aborted")}')
+    read = {}
+    for name, answer in reactions.items():
+        if name not in (known := get_args(Situation)):
+            raise InputError(f"reactions: unknown situation {name!r}{suggestion(name, known)}")
+        try:
+            read[name] = _flatten(answer)
+        except InputError as error:
+            raise InputError(f"reaction {name!r}: {error}") from None
+    return read
 
 
 def read_hooks(hooks: object) -> Hooks:

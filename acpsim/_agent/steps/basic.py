@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 
 from acpsim._agent.scheduler import Group, Signal, Unwind, Work, forever
-from acpsim._agent.steps.interpreter import play
+from acpsim._agent.steps.interpreter import play, react
 from acpsim._agent.steps.scope import Answered, Scope
 from acpsim._agent.turns import CANCELLED
 from acpsim._base.errors import RpcError
@@ -32,22 +32,36 @@ def by_version(scope: Scope, steps: dict[int, tuple[Step, ...]]) -> Work[Any]:
 
 
 def say(
-    scope: Scope, text: str, chunk_size: int | None, delay: float, role: Role = "agent"
+    scope: Scope,
+    text: str,
+    chunk_size: int | None,
+    delay: float,
+    message_id: str | None = None,
+    _meta: Json | None = None,
+    role: Role = "agent",
 ) -> Work[None]:
     request, text, block = scope.request, scope.fill(text), {"type": "text"}
-    session, version = request.known_session or request.session, request.version
-    named = scope.message_id(role) if version.names_messages else None
-    message = version.update_message(session.id, version.chunk(role, block, named))
+    connection, version = request.connection, request.version
+    session = request.known_session or request.session
+    if message_id is not None or version.names_messages or connection.options.id_patterns.message:
+        message_id = scope.message_id(role, message_id and scope.fill(message_id))
+    chunk = version.chunk(role, block, message_id)
+    if _meta is not None:
+        chunk["_meta"] = scope.payload(_meta)
+    message = version.update_message(session.id, chunk)
+    request.said += len(text)
     for start in range(0, len(text) or 1, size := chunk_size or len(text) or 1):
         if delay:
             yield from sleep(scope, delay)
         block["text"] = text[start : start + size]
-        if drained := request.connection.send_update(session, message, keep=scope.remembers):
+        if drained := connection.send_update(session, message, keep=scope.remembers):
             yield drained
+    if scope.reactions and role == "agent":
+        yield from react(scope, "after_say")
 
 
-def think(scope: Scope, text: str, chunk_size: int | None, delay: float) -> Work[None]:
-    return say(scope, text, chunk_size, delay, "thought")
+def think(scope: Scope, **args: Any) -> Work[None]:
+    return say(scope, **args, role="thought")
 
 
 def sleep(scope: Scope, seconds: float) -> Work[None]:
@@ -57,6 +71,7 @@ def sleep(scope: Scope, seconds: float) -> Work[None]:
 def wait(scope: Scope, gate: str) -> Work[None]:
     connection = scope.request.connection
     if gate not in connection.monitor.open_gates:
+        connection.monitor.reached_gates.add(gate)
         yield connection.gates.setdefault(gate, Signal())
 
 
@@ -91,11 +106,11 @@ def repeat(scope: Scope, times: int | None, steps: tuple[Step, ...]) -> Work[Any
 
 
 def stop(scope: Scope, reason: str, fields: Json) -> Work[None]:
-    raise Answered({"stopReason": reason, **fields})
+    raise Answered({"stopReason": reason, **scope.payload(fields)})
 
 
 def fail(scope: Scope, message: str, code: int, data: Any) -> Work[None]:
-    raise Answered(RpcError(code, scope.fill(message), data))
+    raise Answered(RpcError(code, scope.fill(message), scope.payload(data)))
 
 
 def crash(scope: Scope, code: int) -> Work[None]:

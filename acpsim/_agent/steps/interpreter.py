@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from acpsim._agent.options import Situation
 from acpsim._agent.request import NoSession, Request
 from acpsim._agent.scheduler import Work, forever
 from acpsim._agent.steps.scope import Answered, Scope, StepFailed, text_content
@@ -39,12 +40,23 @@ def play(scope: Scope, steps: Iterable[Step]) -> Work[Any]:
     return result
 
 
+def react(scope: Scope, situation: Situation, steps: tuple[Step, ...] | None = None) -> Work[Any]:
+    """Play the agent's reaction to a situation, or `steps` in its place. None sets off another."""
+    if steps is None:
+        steps = (scope.reactions or {}).get(situation, ())
+        scope = scope.branch(fills=True, fills_payloads=True)
+    return play(scope.branch(reactions=None, tool=None), steps)
+
+
 def answer_to_cancel(request: Request) -> Work[Any]:
-    """The answer that a cancelled call gets. For a turn, a fault may play steps first."""
+    """The answer that a cancelled call gets. For a turn, faults and a reaction may come first."""
     if request.cancelled_with is CANCELLED:
         steps = request.connection.faults.wrap("on_cancel", lambda asking: [])
         try:
             yield from play(Scope(request), steps(bool(request.permissions)))
+            if request.in_turn:
+                reactions = request.connection.behaviour.reactions
+                yield from react(Scope(request, reactions=reactions), "cancel")
         except Answered as instead:
             return instead.answer
     return request.cancelled_with

@@ -7,14 +7,17 @@ from typing import Any
 
 import msgspec
 
+from acpsim._agent.ids import next_id
 from acpsim._agent.request import Request
 from acpsim._agent.scheduler import Unwind, Work
+from acpsim._agent.script.rules import Reactions
 from acpsim._base.errors import InputError, RpcError
 from acpsim._protocol.events import Role
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json
 
-_PLACEHOLDER = r"\{\{ *(prompt|result|requestId|\d{1,2}|session\.[\w.-]+|turn\.number) *\}\}"
+_PLACEHOLDER = r"\{\{ *(prompt|result|requestId|\d\d?|session\.[\w.-]+|(?:turn|tool)\.\w+) *\}\}"
+_OF_SESSION = ("id", "cwd", "mode", "model")
 
 
 class Answered(Unwind):
@@ -31,13 +34,22 @@ class StepFailed(Unwind):
         self.error, self.shown = error, shown
 
 
+class Refused(StepFailed):
+    """The client has refused a permission for the tool call."""
+
+
 class ToolCall(msgspec.Struct):
-    """The tool call whose `do` is playing. Its last message will have the `added` content."""
+    """The tool call whose `do` is playing.
+
+    Its last message will tell of the `added` content, and of the files that the agent has `read`.
+    """
 
     id: str
     content: list[Json]
+    read: list[Json] = []
     added: list[Json] = []
     raw_output: Any = None
+    facts: Json = {}  # what `{{tool.…}}` stands for
     listed: bool = False  # as background work
 
 
@@ -45,7 +57,7 @@ class Scope(msgspec.Struct):
     """`result` and `error` are those of the last call to the client.
 
     It is `alone` unless other branches of a `parallel` play beside it, and `detached` if it
-    is background work.
+    is background work. Only a turn's own script has `reactions`.
     """
 
     request: Request
@@ -53,6 +65,8 @@ class Scope(msgspec.Struct):
     remembers: bool = True
     alone: bool = True
     detached: bool = False
+    fills_payloads: bool = False
+    reactions: Reactions | None = None
     tool: ToolCall | None = None
     result: Any = None
     error: RpcError | None = None
@@ -69,16 +83,21 @@ class Scope(msgspec.Struct):
     def flushed(self) -> Work[None]:
         return self.request.connection.output.flushed()
 
-    def new_call_id(self) -> str:
-        return f"call-{self.request.connection.store.count('tool call')}"
+    def new_call_id(self, name: str = "other") -> str:
+        connection = self.request.connection
+        pattern = connection.options.id_patterns.tool_call
+        return next_id(connection.store, "tool call", pattern, "call").replace("{{name}}", name)
 
-    def message_id(self, role: Role) -> str:
+    def message_id(self, role: Role, named: str | None = None) -> str:
         """The id of the message that is being written. Another role or a tool call ends one."""
         request = self.request
-        if request.message is None or request.message[0] != role:
-            request.message = role, f"message-{request.connection.store.count('message')}"
+        if named is not None:
+            request.message = role, named
+        elif request.message is None or request.message[0] != role:
+            pattern = request.connection.options.id_patterns.message
+            request.message = role, next_id(request.connection.store, "message", pattern, "message")
         if role == "agent":
-            request.last_said = request.message[1]
+            request.last_message = request.message[1]
         return request.message[1]
 
     def cannot(self, what: str) -> InputError:
@@ -90,10 +109,13 @@ class Scope(msgspec.Struct):
 
     def with_paths(self, fields: Json) -> Json:
         """A tool call's fields, with the paths of its locations and diffs made absolute."""
+        filled = self.payload(fields)
+        resolve = self.path if filled is fields else self.request.resolve
+        fields = dict(filled)
 
         def resolved(item: Any) -> Any:
             if isinstance(item, dict) and isinstance(item.get("path"), str):
-                return {**item, "path": self.path(item["path"])}
+                return {**item, "path": resolve(item["path"])}
             return item
 
         lists = {key: fields[key] for key in ("locations", "content") if key in fields}
@@ -107,6 +129,23 @@ class Scope(msgspec.Struct):
             return self.request.text
         return re.sub(_PLACEHOLDER, self._filling, text)
 
+    def payload(self, value: Any) -> Any:
+        """What a step gives for the wire. It is filled in only where that is asked for."""
+        is_asked = self.fills_payloads or self.request.connection.options.fill_payloads
+        return self.filled(value) if is_asked and self.fills else value
+
+    def filled(self, value: Any) -> Any:
+        """A copy of some JSON, with each text filled in. A lone `{{tool.…}}` keeps its type."""
+        if isinstance(value, dict):
+            return {key: self.filled(member) for key, member in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self.filled, value))
+        if not isinstance(value, str):
+            return value
+        if self.tool and (lone := re.fullmatch(r"\{\{ *tool\.(\w+) *\}\}", value)):
+            return self.tool.facts.get(lone[1], value)
+        return self.fill(value)
+
     def _filling(self, found: re.Match[str]) -> str:
         request, name = self.request, found[1]
         values: dict[str, Any] = {
@@ -119,8 +158,10 @@ class Scope(msgspec.Struct):
             values |= {str(n): match[n] for n in range(match.re.groups + 1)}
         if name.startswith("session.") and request.has_session:
             session = request.session
-            values |= {f"session.{key}": getattr(session, key) for key in ("id", "cwd", "mode")}
+            values |= {f"session.{key}": getattr(session, key) for key in _OF_SESSION}
             values |= {f"session.config.{key}": value for key, value in session.config.items()}
+        if self.tool:
+            values |= {f"tool.{key}": value for key, value in self.tool.facts.items()}
         value = values.get(name, found[0])
         return "" if value is None else value if isinstance(value, str) else encode(value).decode()
 

@@ -1,10 +1,22 @@
 """A tool call, from its first message to its last."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from acpsim._agent.options import for_kind
+from acpsim._agent.phases import Phase, spelt_out
 from acpsim._agent.scheduler import Cancelled, Unwind, Work
-from acpsim._agent.steps.interpreter import play
-from acpsim._agent.steps.scope import Answered, Scope, StepFailed, ToolCall, given, text_content
+from acpsim._agent.steps.interpreter import play, react
+from acpsim._agent.steps.scope import (
+    Answered,
+    Refused,
+    Scope,
+    StepFailed,
+    ToolCall,
+    given,
+    text_content,
+)
+from acpsim._agent.steps.workspace import text_of_file
 from acpsim._agent.turns import CANCELLED
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step
@@ -24,51 +36,105 @@ class ToolPlay:
         do: tuple[Step, ...],
         output: str | None,
         fields: Json,
+        options: list[Json] | None = None,
+        on_refusal: tuple[Step, ...] | None = None,
     ) -> None:
         fields = scope.with_paths(fields)
-        call_id = fields.pop("toolCallId", None) or scope.new_call_id()
+        call_id = fields.pop("toolCallId", None) or scope.new_call_id(name or kind)
         self.call = ToolCall(call_id, fields.get("content", []))
         self.last_fields: Json = {}
         self._outer, self._scope = scope, scope.branch(tool=self.call)
-        self._title, self._asks, self._status = scope.fill(title), ask, status
-        self._do, self._output, self._raw_output = do, output, fields.pop("rawOutput", None)
-        self._described = given(kind=kind, name=name) | fields
+        self._status, self._do, self._output = status, do, output
+        self._options, self._on_refusal = scope.payload(options), on_refusal
+        self._raw_output = fields.pop("rawOutput", None)
+        self._fields = given(title=scope.fill(title), kind=kind, name=name) | fields
+        self._has_begun = False  # its `do`
+
+        styled = for_kind(scope.request.connection.options.tool_phases, kind)
+        phases = spelt_out(styled if scope.remembers else [])  # a fault's call is as the fault says
+        ask = ask or any(phase.send == "ask" and phase.is_due(False) for phase in phases)
+        self._first, *self._middle, self._last = (each for each in phases if each.is_due(ask))
+        if any(phase.defaults for phase in phases):
+            self.call.facts = _facts(scope, self.call.id, self._fields, do)
 
     def announce(self, **more: Any) -> None:
         self._scope.request.message = None
-        opening = {"title": self._title, "status": "pending", **self._described, **more}
-        self._send(opening, first=True)
+        self._send(self._message(self._first, self._fields) | more, first=True)
 
     def play(self) -> Work[bool]:
-        scope, status, version = self._scope, self._status, self._scope.request.version
+        scope, status, phases = self._scope, self._status, iter(self._middle)
+        failure = None
         try:
             yield from scope.flushed()
-            if self._asks:
-                asking = scope.branch(fills=False)
-                yield from version.steps["ask"](asking, self._title, None, self._described)
-            if status != "pending":
-                self._send({"status": "in_progress"})
-            yield from play(scope, self._do)
+            yield from self._play_phases(phases)
             text = None if self._output is None else scope.fill(self._output)
-        except StepFailed as failure:
-            status, text, scope.error = "failed", failure.error.message, failure.error
+        except StepFailed as failed:
+            failure, text, scope.error = failed, failed.error.message, failed.error
+            has_run = self._has_begun and not isinstance(failed, Refused)
+            status = (has_run and self._last.status) or "failed"
+            for phase in phases if has_run else ():
+                if phase.send == "update":
+                    self._send(self._message(phase, {}))
         except Unwind as unwind:
             ending = unwind.answer if isinstance(unwind, Answered) else None
             by_cancel = isinstance(unwind, Cancelled) or ending is CANCELLED
-            self._send({"status": version.cancelled if by_cancel else "failed"} | self.last_fields)
+            stopped = scope.request.version.cancelled if by_cancel else "failed"
+            self._send({"status": stopped, **self.last_fields})
             raise
         self._outer.result, self._outer.error = scope.result, scope.error
         self._end(status, text)
         yield from scope.flushed()
-        return status != "failed"
+        if scope.reactions:
+            yield from react(scope, "after_tool")
+        if isinstance(failure, Refused):
+            yield from react(scope, "refusal", self._on_refusal)
+        return not failure and status != "failed"
+
+    def _play_phases(self, phases: Iterator[Phase]) -> Work[None]:
+        scope = self._scope
+        for phase in phases:
+            if phase.send == "do":
+                self._has_begun = True
+                yield from play(scope, self._do)
+            elif phase.send == "ask":
+                fields, ask = self._message(phase, self._fields), scope.request.version.steps["ask"]
+                options = self._options or self._usual_options()
+                title = fields.pop("title", self._fields["title"])
+                yield from ask(scope.branch(fills=False), title, options, fields)
+            elif not (phase.status == "in_progress" and self._status == "pending"):
+                self._send(self._message(phase, {}))
+
+    def _usual_options(self) -> list[Json] | None:
+        options = self._scope.request.connection.options.permission_options
+        return for_kind(options, self._fields["kind"]) or None
 
     def _end(self, status: str, text: str | None) -> None:
         call = self.call
         added = call.added if text is None else [*call.added, text_content(text)]
         raw_output = call.raw_output if self._raw_output is None else self._raw_output
         news = given(content=[*call.content, *added] if added else None, rawOutput=raw_output)
-        if status in ("completed", "failed") or news or self.last_fields:
-            self._send({"status": status, **news, **self.last_fields})
+        located = self._fields.get("locations", [])
+        paths = [each.get("path") for each in located if isinstance(each, dict)]
+        if unnamed := [each for each in call.read if each["path"] not in paths]:
+            news["locations"] = [*located, *unnamed]
+        if call.facts and text is not None and call.facts["output"] is None:
+            call.facts["output"] = text
+        if status not in ("pending", "in_progress") or news or self.last_fields:
+            self._fields |= news
+            self._send(self._message(self._last, news) | {"status": status} | self.last_fields)
+
+    def _message(self, phase: Phase, usual: Json) -> Json:
+        """The fields that a phase sends. `usual` are those of one that names none."""
+        own = usual
+        if phase.fields is not None:
+            known = self._fields | given(content=self.call.content or None)
+            known |= usual if phase is self._last else {}
+            own = {k: v for k, v in known.items() if phase.fields == "all" or k in phase.fields}
+        if phase.defaults:
+            scope = self._scope.branch(fills=True)
+            own = given(**scope.filled(phase.defaults)) | own
+        status = self._status if phase is self._last else phase.status
+        return given(title=own.get("title"), status=status) | own
 
     def _send(self, fields: Json, *, first: bool = False) -> None:
         version = self._scope.request.version
@@ -81,3 +147,19 @@ def tool(scope: Scope, cancellable: bool = False, **args: Any) -> Work[bool]:
     playing = ToolPlay(scope, **args)
     playing.announce()
     return playing.play()
+
+
+def _facts(scope: Scope, call_id: str, fields: Json, do: tuple[Step, ...]) -> Json:
+    """What the call is about, from its first step that has a file or a command."""
+    import shlex
+
+    facts = dict.fromkeys(["path", "oldText", "newText", "command", "output", "exitCode"])
+    for step in reversed(do):
+        if step.name in ("read_file", "write_file"):
+            facts["path"] = path = scope.path(step.args["path"])
+            if step.name == "write_file":
+                facts["oldText"] = text_of_file(scope, path)
+                facts["newText"] = scope.fill(step.args["content"])
+        elif step.name == "run":
+            facts["command"] = shlex.join(map(scope.fill, step.args["argv"]))
+    return facts | {"id": call_id} | {key: fields.get(key) for key in ("title", "kind", "name")}

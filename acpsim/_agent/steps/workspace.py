@@ -1,61 +1,137 @@
-"""The files and commands of an agent that does not use the client's. All are simulated."""
+"""The files and commands of an agent that does not use the client's. All are simulated.
 
+These steps play inside a tool call, which is all that the client sees of them.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
-from acpsim._agent.scheduler import Work
-from acpsim._agent.steps.scope import Scope, StepFailed
+from acpsim._agent.scheduler import Group, Signal, Unwind, Work
+from acpsim._agent.steps.interpreter import play
+from acpsim._agent.steps.scope import Scope, StepFailed, text_content
 from acpsim._base.errors import INTERNAL_ERROR, NOT_FOUND, RpcError
+from acpsim._rpc.messages import Json
 from acpsim.steps import Step, tool
 
+KILLED = {"signal": "SIGKILL"}
 
-def read_file(scope: Scope, path: str, line: int | None, limit: int | None) -> Work[Any]:
-    if not scope.tool:
-        step = Step("read_file", {"path": path, "line": line, "limit": limit})
-        located = [{"path": path}]
-        return (
-            yield from as_call(scope, tool(f"Read {path}", kind="read", locations=located, do=step))
-        )
-    if (text := _text_of(scope, path := scope.path(path))) is None:
+
+def read_file(scope: Scope, path: str, line: int | None, limit: int | None) -> Work[str]:
+    yield from ()
+    path = scope.path(path)
+    if scope.tool:
+        scope.tool.read.append({"path": path})
+    if (text := text_of_file(scope, path)) is None:
         reason = f"{path} was not found: the agent reads for itself here; see the option files"
         raise StepFailed(RpcError(NOT_FOUND, reason))
     start = max(line or 1, 1) - 1
     lines = [each + "\n" for each in text.split("\n")]
     lines[-1] = lines[-1].removesuffix("\n")
-    return "".join(lines[start : None if limit is None else start + limit])
+    text = "".join(lines[start : None if limit is None else start + limit])
+    if scope.tool and scope.tool.facts:
+        scope.tool.facts["output"] = text
+    return text
 
 
 def write_file(scope: Scope, path: str, content: str) -> Work[None]:
-    if not scope.tool:
-        step = Step("write_file", {"path": path, "content": content})
-        located = [{"path": path}]
-        yield from as_call(scope, tool(f"Write {path}", kind="edit", locations=located, do=step))
-        return
-    path, content = scope.path(path), scope.fill(content)
-    if not any(isinstance(item, dict) and item.get("path") == path for item in scope.tool.content):
-        texts = {"oldText": _text_of(scope, path), "newText": content}
-        scope.tool.added.append({"type": "diff", "path": path, **texts})
+    yield from ()
+    path, content, call = scope.path(path), scope.fill(content), scope.tool
+    if call and not any(isinstance(c, dict) and c.get("path") == path for c in call.content):
+        texts = {"oldText": text_of_file(scope, path), "newText": content}
+        call.added.append({"type": "diff", "path": path, **texts})
     scope.request.connection.store.files[path] = content
 
 
-def as_call(scope: Scope, call: Step) -> Work[Any]:
-    """Play the tool call that shows a step which is outside any, and give that step's result."""
-    if not (yield from scope.request.version.steps["tool"](scope, **call.args)) and scope.error:
-        raise StepFailed(scope.error, shown=True)
-    return scope.result
+def run(
+    scope: Scope,
+    argv: list[str],
+    output_byte_limit: int | None,
+    kill_after: float | None,
+    output: str = "",
+    exit_code: int = 0,
+    during: tuple[Step, ...] = (),
+    **where: Any,
+) -> Work[str]:
+    """With no terminal to show it in, the output is the call's content."""
+    words = list(map(scope.fill, argv))
+    output, exit_code = outcome(scope, words, output, exit_code)
+    ended = yield from until_stopped(scope, running(scope, during), Signal(), kill_after)
+    output = tail(output, output_byte_limit)
+    if scope.tool and output and (exit_code == 0 or not ended):
+        scope.tool.added.append(text_content(output))
+    status = {"exitCode": exit_code} if ended else KILLED
+    return end_command(scope, words[0], output, status, killed=not ended)
 
 
-def end_command(scope: Scope, name: str, output: str, status: dict[str, Any], killed: bool) -> str:
+def outcome(scope: Scope, words: list[str], output: str, exit_code: int) -> tuple[str, int]:
+    answer = scope.request.connection.store.answer_command
+    return (
+        answer(words) if answer and not (output or exit_code) else (scope.fill(output), exit_code)
+    )
+
+
+def running(scope: Scope, during: tuple[Step, ...]) -> Work[bool]:
+    yield from play(scope, during)
+    return True
+
+
+def until_stopped(scope: Scope, work: Work[Any], stop: Signal, seconds: float | None) -> Work[Any]:
+    """The result of `work`, or None if `stop` is set or the time is up before."""
+    scheduler = scope.request.connection.scheduler
+    group = Group(scheduler)
+    done = group.start(work)
+    try:
+        if not done.is_set and not group.unwound.is_set:
+            timers = () if seconds is None else (scheduler.timer(seconds),)
+            yield (done, group.unwound, stop, *timers)
+    except Unwind:
+        group.cancel()
+        raise
+    group.cancel()
+    if group.unwound.is_set:
+        raise group.unwound.value
+    return done.value
+
+
+def tail(text: str, most_bytes: int | None) -> str:
+    if most_bytes is None:
+        return text
+    data = text.encode("utf-8", "backslashreplace")
+    return data[max(0, len(data) - most_bytes) :].decode("utf-8", "ignore")
+
+
+def end_command(scope: Scope, name: str, output: str, status: Json, killed: bool) -> str:
     """Let the tool call around a command know how it has ended, whoever ran it."""
     code = status.get("exitCode")
-    if scope.tool:
-        scope.tool.raw_output = {"output": output, "exitCode": code}
+    if call := scope.tool:
+        call.raw_output = {"output": output, "exitCode": code}
+        call.facts |= call.raw_output if call.facts else {}
         if code != 0 and not killed:
             how = f"signal {status.get('signal')}" if code is None else f"code {code}"
             raise StepFailed(RpcError(INTERNAL_ERROR, f"{name} ended with {how}\n{output}"))
     return output
 
 
-def _text_of(scope: Scope, path: str) -> str | None:
+def in_a_call(name: str, step: Callable[..., Work[Any]], scope: Scope, **args: Any) -> Work[Any]:
+    """Play a file's or a command's step. Outside any tool call, it gets one of its own."""
+    if scope.tool:
+        return (yield from step(scope, **args))
+    if name == "run":
+        from shlex import join
+
+        call = tool(join(args["argv"]), kind="execute", do=Step(name, args))
+    else:
+        verb, place = name.removesuffix("_file"), [{"path": args["path"]}]
+        kind: Any = "read" if verb == "read" else "edit"
+        call = tool(
+            f"{verb.title()} {args['path']}", kind=kind, locations=place, do=Step(name, args)
+        )
+    if not (yield from scope.request.version.steps["tool"](scope, **call.args)) and scope.error:
+        raise StepFailed(scope.error, shown=True)
+    return scope.result
+
+
+def text_of_file(scope: Scope, path: str) -> str | None:
     request = scope.request
     if (written := request.connection.store.files.get(path)) is not None:
         return written

@@ -6,7 +6,6 @@ from typing import Any
 
 from acpsim._agent.connection import Connection
 from acpsim._agent.options import Options
-from acpsim._agent.store import Session
 from acpsim._protocol.events import has
 from acpsim._rpc.messages import Json
 
@@ -18,6 +17,7 @@ _SESSION_CAPABILITIES = {
     "delete_session": "delete",
     "additional_directories": "additionalDirectories",
     "system_prompt": "systemPrompt",
+    "fork_session": "fork",
 }
 _session_switches = attrgetter(*_SESSION_CAPABILITIES)
 
@@ -63,61 +63,9 @@ def auth_methods(connection: Connection) -> list[Json]:
     ]
 
 
-def modes(options: Options) -> list[Json]:
-    return _named(options.modes)
-
-
 def commands(options: Options) -> Json:
     listed = [{"name": c, "description": c} if isinstance(c, str) else c for c in options.commands]
     return {"sessionUpdate": "available_commands_update", "availableCommands": listed}
-
-
-def config_options(connection: Connection, session: Session) -> list[Json]:
-    """The options that this client can show, with the session's values."""
-    booleans = has(connection.capabilities, "session.configOptions.boolean")
-    listed = all_config_options(connection, session)
-    return [option for option in listed if booleans or option.get("type") != "boolean"]
-
-
-def all_config_options(connection: Connection, session: Session) -> list[Json]:
-    return [
-        {**option, "currentValue": session.config[option["id"]]}
-        if option["id"] in session.config
-        else option
-        for option in connection.options.config_options or ()
-    ]
-
-
-def config_values(option: Json) -> list[Any]:
-    """The values that an option can be set to."""
-    if option.get("type") == "boolean":
-        return [True, False]
-    listed = option.get("options")
-    entries = (
-        [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
-    )
-    return [
-        value
-        for entry in entries
-        for value in (config_values(entry) if "group" in entry else [entry.get("value")])
-    ]
-
-
-def open_session(connection: Connection, session: Session) -> Json:
-    """Gives what the client is told of it. Options that are new to the session join it here."""
-    options = connection.options
-    state: Json = {}
-    if options.modes:
-        offered = [mode["id"] for mode in modes(options)]
-        session.mode = session.mode if session.mode in offered else offered[0]
-        state["modes"] = {"currentModeId": session.mode, "availableModes": modes(options)}
-    if options.config_options is not None:
-        for option in options.config_options:
-            if "currentValue" in option:
-                session.config.setdefault(option["id"], option["currentValue"])
-        state["configOptions"] = config_options(connection, session)
-    connection.keep_open(session)
-    return state
 
 
 def _named(items: Any) -> list[Json]:

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from acpsim._agent.options import for_kind
 from acpsim._agent.scheduler import Signal, Unwind, Work
-from acpsim._agent.steps.scope import Answered, Scope, StepFailed, given
+from acpsim._agent.steps.interpreter import react
+from acpsim._agent.steps.scope import Answered, Refused, Scope, StepFailed, given
 from acpsim._agent.turns import CANCELLED
+from acpsim._agent.v1 import settings
 from acpsim._base.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from acpsim._rpc.messages import Json, RequestId
 
@@ -42,56 +45,50 @@ def plan(scope: Scope, entries: list[Json]) -> Work[None]:
         else entry
         for entry in entries
     ]
-    return scope.request.version.steps["update"](
-        scope, {"sessionUpdate": "plan", "entries": filled}
-    )
+    whole = {"sessionUpdate": "plan", "entries": filled}
+    return scope.request.version.steps["update"](scope.branch(fills=False), whole)
 
 
 def update(scope: Scope, update: Json) -> Work[None]:
-    require(scope, "session/update", {"sessionId": scope.request.session.id, "update": update})
-    note_update(scope, update)
+    request, update = scope.request, scope.payload(update)
+    require(scope, "session/update", {"sessionId": request.session.id, "update": update})
+    has_followed = settings.note_update(request, update)
     scope.update(update)
+    if has_followed:
+        settings.send_config_options(request)
     yield from scope.flushed()
 
 
-def note_update(scope: Scope, update: Json) -> None:
-    """Keep what a script's update says of the session."""
-    session, kind = scope.request.session, update["sessionUpdate"]
-    if kind == "current_mode_update" and isinstance(update.get("currentModeId"), str):
-        session.mode = update["currentModeId"]
-    elif kind == "session_info_update" and isinstance(update.get("title", 0), str | None):
-        session.title = update["title"]
-    elif kind == "config_option_update" and isinstance(update.get("configOptions"), list):
-        named = (o for o in update["configOptions"] if isinstance(o, dict) and "id" in o)
-        session.config |= {str(option["id"]): option.get("currentValue") for option in named}
-    else:
-        return
-    scope.request.connection.store.save(session)
-
-
 def send_request(scope: Scope, method: str, params: Any) -> Work[Any]:
+    params = scope.payload(params)
     sent = scope.request.connection.request(method, with_session(scope, method, params))
     return (yield from answer_to(scope, method, *sent))
 
 
 def notify(scope: Scope, method: str, params: Any) -> Work[None]:
-    scope.request.connection.peer.notify(method, with_session(scope, method, params))
+    scope.request.connection.peer.notify(method, with_session(scope, method, scope.payload(params)))
     yield from scope.flushed()
 
 
 def ask(scope: Scope, title: str, options: list[Json] | None, fields: Json) -> Work[Choice]:
+    request, fields = scope.request, scope.with_paths(fields)
     call_id = scope.tool.id if scope.tool else fields.get("toolCallId") or scope.new_call_id()
-    tool_call = {"toolCallId": call_id, "title": scope.fill(title), **scope.with_paths(fields)}
-    request, offered = scope.request, _ALLOW_OR_REJECT if options is None else options
+    tool_call = {"toolCallId": call_id, "title": scope.fill(title), **fields}
+    usual = for_kind(request.connection.options.permission_options, fields.get("kind"))
+    offered = (usual or _ALLOW_OR_REJECT) if options is None else scope.payload(options)
+    yield from react(scope, "before_ask")
     answer = yield from call(scope, PERMISSION, request.version.permission(tool_call, offered))
+    yield from react(scope, "after_ask")
     outcome = answer["outcome"]
     if outcome["outcome"] == "cancelled" and request.in_turn:
         raise Answered(CANCELLED)
     choice = Choice(outcome["optionId"] if outcome["outcome"] == "selected" else "cancelled")
     kinds = [option.get("kind") for option in offered if option.get("optionId") == choice]
     choice.allows = any(kind in ("allow_once", "allow_always") for kind in kinds)
-    if scope.tool and not choice:
-        raise StepFailed(RpcError(INTERNAL_ERROR, "Permission was refused"))
+    if not choice:
+        if scope.tool:
+            raise Refused(RpcError(INTERNAL_ERROR, "Permission was refused"))
+        yield from react(scope, "refusal")
     return choice
 
 
@@ -177,5 +174,5 @@ def checked(scope: Scope, method: str, result: Any) -> Json:
 
 
 STEPS: dict[str, Callable[..., Work[Any]]] = {
-    step.__name__: step for step in (plan, update, notify, ask, read_file, write_file, elicit)
+    step.__name__: step for step in (plan, update, notify, ask, elicit)
 } | {"request": send_request}

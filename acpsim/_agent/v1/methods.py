@@ -1,24 +1,28 @@
 """The agent's side of ACP v1's methods."""
 
+import sys
 from collections.abc import Iterator
-from typing import Any
+from itertools import islice
+
+import msgspec
 
 from acpsim._agent.connection import Connection
+from acpsim._agent.ids import next_id
 from acpsim._agent.request import Method, Request
 from acpsim._agent.scheduler import Work
-from acpsim._agent.steps.scope import text_block
+from acpsim._agent.steps.interpreter import react
+from acpsim._agent.steps.scope import Scope, text_block
 from acpsim._agent.store import Session
-from acpsim._agent.v1 import advertised
+from acpsim._agent.v1 import advertised, settings
+from acpsim._agent.v1.errors import check_offered, invalid, no_session
 from acpsim._base.errors import (
     INTERNAL_ERROR,
-    INVALID_PARAMS,
-    NOT_FOUND,
     RpcError,
     shorten,
-    suggestion,
 )
+from acpsim._protocol.events import field
 from acpsim._protocol.v1.capabilities import agent_lacks
-from acpsim._rpc.codec import encode
+from acpsim._rpc.codec import decode, encode
 from acpsim._rpc.messages import Json
 
 _CURSOR = "page+"
@@ -69,7 +73,8 @@ def _new_session_id(connection: Connection) -> str:
     if (fixed := connection.options.session_id) is not None:
         return fixed
     store = connection.store
-    while (session_id := f"acp-session-{store.count('session')}") in store.sessions():
+    pattern = connection.options.id_patterns.session
+    while (session_id := next_id(store, "session", pattern, "acp-session")) in store.sessions():
         pass  # a load has taken this id
     return session_id
 
@@ -97,9 +102,19 @@ def open_session(request: Request) -> Json:
     return request.version.open_session(request.connection, session)
 
 
+def _create(request: Request) -> Json:
+    return {"sessionId": request.session.id, **open_session(request)}
+
+
 def _load(request: Request) -> Work[Json]:
+    if request.session.id not in request.connection.store.sessions():
+        yield from react_to_unknown_load(request)
     yield from replay_history(request, _history(request))
     return open_session(request)
+
+
+def react_to_unknown_load(request: Request) -> Work[None]:
+    return react(Scope(request, reactions=request.connection.behaviour.reactions), "unknown_load")
 
 
 def replay_history(request: Request, history: Iterator[bytes | Json]) -> Work[None]:
@@ -110,6 +125,11 @@ def replay_history(request: Request, history: Iterator[bytes | Json]) -> Work[No
     if (texts := connection.options.history) is not None:
         named = "history" if version.names_messages else None
         history = (version.chunk("agent", text_block(text), named) for text in texts)
+    elif connection.options.merge_history:
+        from acpsim._agent.history import merged
+
+        updates = (decode(e)["params"]["update"] if isinstance(e, bytes) else e for e in history)
+        history = merged(updates, version.dialect, version)
     for entry in history:
         if not isinstance(entry, bytes):
             entry = encode(version.update_message(request.session.id, entry))
@@ -130,6 +150,44 @@ def _history(request: Request) -> Iterator[bytes | Json]:
             yield from (request.version.chunk("user", block) for block in entry)
 
 
+def _admit_fork(request: Request) -> None:
+    _need_texts(request, "sessionId", "cwd")
+    connection = request.connection
+    if (source := connection.store.sessions().get(request.params["sessionId"])) is None:
+        raise no_session(request.params, "there is no such session")
+    request.make_session = lambda: _forked(connection, source)
+
+
+def _forked(connection: Connection, source: Session) -> Session:
+    store, new_id = connection.store, _new_session_id(connection)
+    history = source.history[:]
+    store.add(
+        copy := msgspec.structs.replace(source, id=new_id, config={**source.config}, history=[])
+    )
+    for entry in history:
+        if isinstance(entry, bytes):
+            message = decode(entry)
+            message["params"]["sessionId"] = new_id
+            store.remember(copy, encode(message))
+        else:
+            store.add_turn(copy, entry)
+    copy.turns = source.turns
+    store.save(copy)
+    return copy
+
+
+def _admit_set_model(request: Request) -> None:
+    _need_texts(request, "sessionId", "modelId")
+    in_open_session(request)
+
+
+def _need_texts(request: Request, *keys: str) -> None:
+    """The dialect does not check the params of an unstable method."""
+    for key in keys:
+        if not field(str, request.params, key):
+            raise invalid(key, "a text is required")
+
+
 def _list(request: Request) -> Json:
     connection, cwd, cursor = (
         request.connection,
@@ -139,19 +197,11 @@ def _list(request: Request) -> Json:
     if cursor is not None and not cursor.startswith(_CURSOR):
         raise invalid("cursor", f"{shorten(cursor)!r} is no cursor of this agent")
     # A cursor names the last session of its page, so that a deletion moves no later page.
-    last = (-1, "") if cursor is None else _rank(cursor.removeprefix(_CURSOR))
-    stored = connection.store.sessions().values()
-    later = [
-        session for session in stored if cwd in (None, session.cwd) and _rank(session.id) > last
-    ]
-    shown = sorted(later, key=lambda session: _rank(session.id))[: connection.options.page_size]
+    later = connection.store.sessions_after(cursor and cursor.removeprefix(_CURSOR))
+    fitting = (session for session in later if cwd in (None, session.cwd))
+    shown = list(islice(fitting, min(connection.options.page_size, sys.maxsize)))
     page: Json = {"sessions": [_session_info(session) for session in shown]}
-    return page | {"nextCursor": _CURSOR + shown[-1].id} if len(shown) < len(later) else page
-
-
-def _rank(session_id: str) -> tuple[int, str]:
-    """Puts acp-session-9 before acp-session-10."""
-    return len(session_id), session_id
+    return page | {"nextCursor": _CURSOR + shown[-1].id} if next(fitting, None) else page
 
 
 def _session_info(session: Session) -> Json:
@@ -171,58 +221,23 @@ def _delete(request: Request) -> Json:
     return _close(request)
 
 
-def _set_mode(request: Request) -> Json:
-    connection = request.connection
-    check_offered(
-        request.params, "modeId", [mode["id"] for mode in advertised.modes(connection.options)]
-    )
-    request.session.mode = request.params["modeId"]
-    connection.store.save(request.session)
-    return {}
-
-
-def _set_config_option(request: Request) -> Json:
-    connection, params, session = request.connection, request.params, request.session
-    if connection.options.reject_config is not None:
-        raise RpcError(INTERNAL_ERROR, connection.options.reject_config)
-    by_id = {option["id"]: option for option in advertised.config_options(connection, session)}
-    check_offered(params, "configId", list(by_id))
-    if values := advertised.config_values(by_id[params["configId"]]):
-        check_offered(params, "value", values)
-    session.config[params["configId"]] = params["value"]
-    connection.store.save(session)
-    return {"configOptions": advertised.config_options(connection, session)}
-
-
-def check_offered(params: Json, field: str, offered: list[Any]) -> None:
-    if params[field] not in offered:
-        hint = suggestion(params[field], map(str, offered))
-        raise invalid(field, f"{shorten(repr(params[field]))} was not offered{hint}")
-
-
-def invalid(field: str, reason: str) -> RpcError:
-    return RpcError(INVALID_PARAMS, f"Invalid params: {field}: {reason}")
-
-
-def no_session(params: Json, reason: str) -> RpcError:
-    return RpcError(NOT_FOUND, f"Session not found: {shorten(params['sessionId'])}: {reason}")
-
-
 METHODS = {
     "initialize": Method("handshake", lambda r: advertised.initialize_result(r.connection)),
     "authenticate": Method("login", _authenticate, None, ("auth_methods", "require_auth")),
     "logout": Method(None, _logout, None, ("logout",)),
-    "session/new": Method(
-        "create", lambda r: {"sessionId": r.session.id, **open_session(r)}, _admit_new
-    ),
+    "session/new": Method("create", _create, _admit_new),
     "session/load": Method("reopen", _load, admit_load, ("load_session",)),
     "session/resume": Method("reopen", open_session, _admit_resume, ("resume_session",)),
     "session/list": Method(None, _list, None, ("list_sessions",)),
     "session/close": Method(None, _close, in_open_session, ("close_session",)),
     "session/delete": Method(None, _delete, in_any_session, ("delete_session",)),
-    "session/set_mode": Method(None, _set_mode, in_open_session, ("modes",)),
+    "session/set_mode": Method(None, settings.set_mode, in_open_session, ("modes",)),
+    "session/set_model": Method(
+        None, settings.set_model, _admit_set_model, ("models",), unstable=True
+    ),
+    "session/fork": Method("create", _create, _admit_fork, ("fork_session",), unstable=True),
     "session/set_config_option": Method(
-        None, _set_config_option, in_open_session, ("config_options", "reject_config")
+        None, settings.set_config_option, in_open_session, ("config_options", "reject_config")
     ),
     "session/prompt": Method("prompt", None, in_open_session),
     "session/cancel": Method(

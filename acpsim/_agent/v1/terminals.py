@@ -19,11 +19,8 @@ def run(
     output_byte_limit: int | None,
     kill_after: float | None,
     during: tuple[Step, ...] = (),
-    cancellable: bool = False,
     **simulated: Any,
 ) -> Work[Any]:
-    if cancellable:
-        raise scope.cannot("run(cancellable=True)")
     command, *args = map(scope.fill, argv)
     params = given(
         command=command,

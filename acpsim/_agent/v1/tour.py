@@ -7,7 +7,7 @@ from typing import Any
 
 from acpsim._agent.request import Request
 from acpsim._agent.steps.scope import text_block
-from acpsim._agent.v1 import advertised
+from acpsim._agent.v1 import advertised, settings
 from acpsim._protocol.events import has
 from acpsim.steps import (
     Step,
@@ -70,7 +70,7 @@ def _opening(request: Request) -> Steps:
         send("session_info_update", title="A tour of ACP"),
         update(commands),
         send("current_mode_update", currentModeId=session.mode or "default"),
-        send("config_option_update", configOptions=advertised.config_options(connection, session)),
+        send("config_option_update", configOptions=settings.config_options(connection, session)),
         think("I will show each kind of message."),
     ]
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from acpsim._agent.request import Request
 from acpsim._agent.scheduler import Work
-from acpsim._agent.steps import basic, tools
+from acpsim._agent.steps import basic, tools, workspace
 from acpsim._agent.steps.scope import Scope
-from acpsim._agent.v1 import advertised, client_calls, methods, terminals
+from acpsim._agent.v1 import advertised, client_calls, methods, settings, terminals
 from acpsim._protocol.dialect import Dialect
 from acpsim._protocol.events import Role
 from acpsim._protocol.v1 import dialect
@@ -33,11 +33,27 @@ def _refuse(name: str, scope: Scope, **args: Any) -> Work[None]:
     raise scope.cannot(f"the step {name}")
 
 
+def _with_tool(
+    name: str, of_client: Callable[..., Work[Any]], scope: Scope, **args: Any
+) -> Work[Any]:
+    """A file's or a command's step: through the client, unless the agent has its own tool."""
+    options = scope.request.connection.options
+    if args.get("cancellable"):
+        raise scope.cannot("run(cancellable=True)")
+    if name in options.own_tools:
+        return workspace.in_a_call(name, getattr(workspace, name), scope, **args)
+    if options.tool_phases:
+        return workspace.in_a_call(name, of_client, scope, **args)
+    return of_client(scope, **args)
+
+
 _STEPS: dict[str, Callable[..., Work[Any]]] = {
     **basic.STEPS,
     **client_calls.STEPS,
     "tool": tools.tool,
-    "run": terminals.run,
+    "read_file": partial(_with_tool, "read_file", client_calls.read_file),
+    "write_file": partial(_with_tool, "write_file", client_calls.write_file),
+    "run": partial(_with_tool, "run", terminals.run),
     **{name: partial(_refuse, name) for name in _SINCE_V2},
 }
 
@@ -49,7 +65,8 @@ class V1:
     names_messages = echoes_prompts = withdraws_permissions = False
     cancelled = "failed"
     auth_methods = staticmethod(advertised.auth_methods)
-    open_session = staticmethod(advertised.open_session)
+    open_session = staticmethod(settings.open_session)
+    config_options = staticmethod(settings.config_options)
     commands = staticmethod(advertised.commands)
 
     def is_history(self, update: Json) -> bool:
@@ -64,6 +81,9 @@ class V1:
 
     def permission(self, tool_call: Json, options: list[Json]) -> Json:
         return {"toolCall": tool_call, "options": options}
+
+    def usage(self, used: int, size: int) -> Json:
+        return {"sessionUpdate": "usage_update", "used": used, "size": size}
 
     def update_message(self, session_id: str, update: Json) -> Json:
         params = {"sessionId": session_id, "update": update}

@@ -5,6 +5,7 @@ from acpsim._agent.options import Options, renamed
 from acpsim._agent.steps.scope import given
 from acpsim._agent.store import Session
 from acpsim._agent.v1 import advertised as v1
+from acpsim._agent.v1 import settings
 from acpsim._agent.v2 import spelling
 from acpsim._rpc.messages import Json
 
@@ -27,6 +28,7 @@ def _session_capabilities(options: Options) -> Json:
         mcp={name: {} for name in transports},
         delete={} if options.delete_session else None,
         additionalDirectories={} if options.additional_directories else None,
+        fork={} if options.fork_session else None,
         systemPrompt=system_prompt if options.system_prompt else None,
     )
 
@@ -46,19 +48,23 @@ def commands(options: Options) -> Json:
 
 
 def config_options(connection: Connection, session: Session) -> list[Json]:
-    """In v1's spelling. Modes are one more option, unless there is one for them already."""
-    listed = v1.all_config_options(connection, session)
-    modes = v1.modes(connection.options)
-    if modes and not any(option.get("category") == "mode" for option in listed):
-        about = {"id": "mode", "name": "Mode", "category": "mode", "type": "select"}
-        values = renamed(modes, {"id": "value"})
-        listed.insert(0, about | {"currentValue": session.mode, "options": values})
-    return listed
+    """In v1's spelling. Modes and models are options too, unless they have one already."""
+    listed, options = settings.all_config_options(connection, session), connection.options
+    twins = {
+        "mode": renamed(settings.modes(options), {"id": "value"}),
+        "model": renamed(settings.models(options), {"modelId": "value"}),
+    }
+    return [
+        {"id": category, "name": category.title(), "category": category, "type": "select"}
+        | {"currentValue": getattr(session, category) or values[0]["value"], "options": values}
+        for category, values in twins.items()
+        if values and not any(option.get("category") == category for option in listed)
+    ] + listed
 
 
 def open_session(connection: Connection, session: Session) -> Json:
     session.version = 2
-    v1.open_session(connection, session)
+    settings.open_session(connection, session)
     return given(
         configOptions=spelling.config_options(config_options(connection, session)) or None,
         availableCommands=commands(connection.options)["availableCommands"] or None,

@@ -11,10 +11,11 @@ from acpsim._agent.scheduler import Work
 from acpsim._agent.steps.scope import Scope
 from acpsim._agent.turns import CANCELLED
 from acpsim._agent.v1 import methods as v1
-from acpsim._agent.v1.advertised import config_values
+from acpsim._agent.v1 import settings
+from acpsim._agent.v1.errors import check_offered, invalid, no_session
 from acpsim._agent.v2 import advertised, history, prompts, spelling
 from acpsim._agent.v2.activity import activities, activity_of
-from acpsim._base.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError, shorten
+from acpsim._base.errors import INVALID_REQUEST, RpcError, shorten
 from acpsim._protocol.events import field
 from acpsim._rpc.messages import Json
 
@@ -44,15 +45,19 @@ def _admit_prompt(request: Request) -> None:
 def _admit_resume(request: Request) -> None:
     connection, cursor = request.connection, request.params.get("replayFrom")
     if cursor and cursor["type"] != "start":
-        raise v1.invalid("replayFrom", f"unknown cursor {shorten(repr(cursor['type']))}")
+        raise invalid("replayFrom", f"unknown cursor {shorten(repr(cursor['type']))}")
     v1.admit_load(request)
-    is_scripted = cursor and connection.options.history is not None
+    is_scripted = cursor and (
+        connection.options.history is not None or "unknown_load" in connection.behaviour.reactions
+    )
     if not is_scripted and request.params["sessionId"] not in connection.store.sessions():
         raise _no_session(request, "there is no such session")
 
 
 def _resume(request: Request) -> Work[Json]:
     if request.params.get("replayFrom"):
+        if request.session.id not in request.connection.store.sessions():
+            yield from v1.react_to_unknown_load(request)
         yield from v1.replay_history(request, history.updates(request.session))
         Scope(request).update({"sessionUpdate": "replay_complete"})
     opened, activity = v1.open_session(request), activity_of(request)
@@ -86,39 +91,28 @@ def _cancel_one(kind: str, key: str, request: Request) -> Json:
     stop = activity_of(request).cancellable.get((kind, request.params[key]))
     if stop is None:
         reason = "is unknown, has ended, or is not cancellable"
-        raise v1.invalid(key, f"{shorten(repr(request.params[key]))} {reason}")
+        raise invalid(key, f"{shorten(repr(request.params[key]))} {reason}")
     stop.set()
     return {}
 
 
 def _set_config_option(request: Request) -> Json:
-    connection, params, session = request.connection, request.params, request.session
-    if connection.options.reject_config is not None:
-        raise RpcError(INTERNAL_ERROR, connection.options.reject_config)
-    by_id = {option["id"]: option for option in advertised.config_options(connection, session)}
-    v1.check_offered(params, "configId", list(by_id))
-    v1.check_offered(params, "type", ["id", "boolean"])
-    option = by_id[params["configId"]]
-    if values := config_values(option):
-        v1.check_offered(params, "value", values)
-    session.config[params["configId"]] = params["value"]
-    if option.get("category") == "mode":
-        session.mode = params["value"]
-    connection.store.save(session)
+    connection, session = request.connection, request.session
+    check_offered(request.params, "type", ["id", "boolean"])
+    settings.choose(request, advertised.config_options(connection, session))
     listed = advertised.config_options(connection, session)
     return {"configOptions": spelling.config_options(listed)}
 
 
 def _config_aliases(request: Request) -> tuple[str, ...]:
-    chosen = field(str, request.params, "configId")
-    session = request.known_session
+    session, chosen = request.known_session, field(str, request.params, "configId")
     listed = advertised.config_options(request.connection, session) if session else []
-    is_mode = any(o["id"] == chosen and o.get("category") == "mode" for o in listed)
-    return ("session/set_mode",) if is_mode else ()
+    categories = (option.get("category") for option in listed if option["id"] == chosen)
+    return tuple(f"session/set_{each}" for each in categories if each in ("mode", "model"))
 
 
 def _no_session(request: Request, reason: str) -> RpcError:
-    error = v1.no_session(request.params, reason)
+    error = no_session(request.params, reason)
     return RpcError(error.code, error.message, {"sessionId": request.params["sessionId"]})
 
 
@@ -140,6 +134,7 @@ METHODS = {
     "auth/login": _as_in_v1("authenticate", aliases=_also("authenticate")),
     "auth/logout": _as_in_v1("logout", offered_by=_LOG_IN, aliases=_also("logout")),
     "session/new": v1.METHODS["session/new"],
+    "session/fork": v1.METHODS["session/fork"],
     "session/resume": Method("reopen", _resume, _admit_resume, aliases=_resume_aliases),
     "session/list": _as_in_v1("session/list", offered_by=()),
     "session/close": Method(None, _CLOSE, v1.in_any_session),
@@ -148,7 +143,7 @@ METHODS = {
         None,
         _set_config_option,
         _in_open_session,
-        ("config_options", "reject_config", "modes"),
+        ("config_options", "reject_config", "modes", "models"),
         aliases=_config_aliases,
     ),
     "session/prompt": Method("prompt", None, _admit_prompt, begin=prompts.begin, end=prompts.end),

@@ -8,28 +8,26 @@ from functools import partial
 from typing import Any
 
 from acpsim._agent.request import Method, Request
-from acpsim._agent.scheduler import Cancelled, Group, Signal, Unwind, Work
+from acpsim._agent.scheduler import Cancelled, Signal, Unwind, Work
 from acpsim._agent.script.prompts import begin_turn
 from acpsim._agent.steps import workspace
 from acpsim._agent.steps.interpreter import answer_to_cancel, play
 from acpsim._agent.steps.scope import Answered, Scope, text_block
 from acpsim._agent.steps.tools import ToolPlay
 from acpsim._agent.turns import END_TURN
-from acpsim._agent.v1 import client_calls
+from acpsim._agent.v1 import client_calls, settings
 from acpsim._agent.v2 import advertised, prompts, spelling
 from acpsim._agent.v2.activity import activity_of
 from acpsim._base.errors import InputError
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step
-from acpsim.steps import tool as tool_step
 
 _MAY_CANCEL: Json = {"capabilities": {"cancel": {}}}
 _NO_LONGER = {"capabilities": None}
-_KILLED = {"signal": "SIGKILL"}
 
 
 def update(scope: Scope, update: Json) -> Work[None]:
-    client_calls.note_update(scope, update)
+    settings.note_update(scope.request, update := scope.payload(update))
     if update["sessionUpdate"] == "current_mode_update":
         listed = advertised.config_options(scope.request.connection, scope.request.session)
         update = {"sessionUpdate": "config_option_update", "configOptions": listed}
@@ -40,7 +38,7 @@ def update(scope: Scope, update: Json) -> Work[None]:
 
 
 def rewrite(scope: Scope, text: str) -> Work[None]:
-    if (message_id := scope.request.last_said) is None:
+    if (message_id := scope.request.last_message) is None:
         raise InputError("rewrite replaces the last message, and this turn has said nothing")
     content = [text_block(scope.fill(text))]
     scope.update({"sessionUpdate": "agent_message", "messageId": message_id, "content": content})
@@ -61,14 +59,7 @@ def tool(scope: Scope, cancellable: bool = False, **args: Any) -> Work[bool]:
         return bool((yield from work))
 
 
-def run(scope: Scope, **args: Any) -> Work[Any]:
-    if scope.tool:
-        return _run(scope, **args)
-    call = tool_step(shlex.join(args["argv"]), kind="execute", do=Step("run", args))
-    return workspace.as_call(scope, call)
-
-
-def _run(
+def run(
     scope: Scope,
     argv: list[str],
     cwd: str | None,
@@ -89,29 +80,28 @@ def _run(
     scope.update(change | started | (_MAY_CANCEL if cancellable else {}))
     call.content = [*call.content, item]
     scope.update(request.version.tool_call({"toolCallId": call.id, "content": call.content}))
-    if data := scope.fill(output).encode("utf-8", "backslashreplace"):
+    output, exit_code = workspace.outcome(scope, words, output, exit_code)
+    if data := output.encode("utf-8", "backslashreplace"):
         chunk = {"sessionUpdate": "terminal_output_chunk", "data": b64encode(data).decode()}
         scope.update(chunk | named)
 
     def exit_with(status: Json) -> None:
         scope.update(change | {"exitStatus": status} | (_NO_LONGER if cancellable else {}))
 
-    def running() -> Work[bool]:
-        yield from play(scope, during)
-        return True
-
     key = ("terminal", terminal_id) if cancellable else None
     with (
         activity_of(request).listing(item) if scope.detached and not call.listed else nullcontext()
     ):
         try:
-            ended = yield from _until_stopped(scope, running(), key, kill_after)
+            ended = yield from _until_stopped(
+                scope, workspace.running(scope, during), key, kill_after
+            )
         except Unwind:
-            exit_with(_KILLED)
+            exit_with(workspace.KILLED)
             raise
-        exit_with(status := {"exitCode": exit_code} if ended else _KILLED)
-    kept = data if output_byte_limit is None else data[max(0, len(data) - output_byte_limit) :]
-    return workspace.end_command(scope, words[0], kept.decode("utf-8", "ignore"), status, not ended)
+        exit_with(status := {"exitCode": exit_code} if ended else workspace.KILLED)
+    kept = workspace.tail(output, output_byte_limit)
+    return workspace.end_command(scope, words[0], kept, status, killed=not ended)
 
 
 def background(scope: Scope, steps: tuple[Step, ...]) -> Work[None]:
@@ -174,26 +164,15 @@ def _apart(scope: Scope, *, detached: bool) -> Scope:
 def _until_stopped(
     scope: Scope, work: Work[Any], key: tuple[str, str] | None, seconds: float | None = None
 ) -> Work[Any]:
-    """The result of `work`, or None if the client cancels `key` or the time is up before."""
-    scheduler, stops = scope.request.connection.scheduler, activity_of(scope.request).cancellable
-    group, stop = Group(scheduler), Signal()
+    """The client may cancel the work by its `key`, if it has one."""
+    stops, stop = activity_of(scope.request).cancellable, Signal()
     if key:
         stops[key] = stop
-    done = group.start(work)
     try:
-        if not done.is_set and not group.unwound.is_set:
-            timers = () if seconds is None else (scheduler.timer(seconds),)
-            yield (done, group.unwound, stop, *timers)
-    except Unwind:
-        group.cancel()
-        raise
+        return (yield from workspace.until_stopped(scope, work, stop, seconds))
     finally:
         if key:
             stops.pop(key, None)
-    group.cancel()
-    if group.unwound.is_set:
-        raise group.unwound.value
-    return done.value
 
 
 def _question(step: Callable[..., Work[Any]], scope: Scope, *args: Any, **named: Any) -> Work[Any]:
@@ -212,10 +191,11 @@ def _question(step: Callable[..., Work[Any]], scope: Scope, *args: Any, **named:
     return result
 
 
-_OWN: tuple[Callable[..., Work[Any]], ...] = (
-    *(update, tool, run, workspace.read_file, workspace.write_file),
-    *(rewrite, background, unprompted, take_prompt),
-)
-STEPS = {step.__name__: step for step in _OWN} | {
-    step.__name__: partial(_question, step) for step in (client_calls.ask, client_calls.elicit)
+_PLAIN: tuple[Any, ...] = (update, tool, rewrite, background, unprompted, take_prompt)
+_IN_CALLS: tuple[Any, ...] = (workspace.read_file, workspace.write_file, run)
+_QUESTIONS: tuple[Any, ...] = (client_calls.ask, client_calls.elicit)
+STEPS: dict[str, Callable[..., Work[Any]]] = {
+    **{step.__name__: step for step in _PLAIN},
+    **{step.__name__: partial(workspace.in_a_call, step.__name__, step) for step in _IN_CALLS},
+    **{step.__name__: partial(_question, step) for step in _QUESTIONS},
 }

@@ -28,6 +28,7 @@ class V2(V1):
     cancelled = "cancelled"
     auth_methods = staticmethod(advertised.auth_methods)
     open_session = staticmethod(advertised.open_session)
+    config_options = staticmethod(advertised.config_options)
     commands = staticmethod(advertised.commands)
 
     def __init__(self) -> None:
