@@ -27,6 +27,6 @@ async def connect(
 
     client = Client(url, headers or {}, ssl)
     if client.is_websocket:
-        return RemoteProcess(WebSocketLink(await client.open_websocket()).run)
+        return RemoteProcess(WebSocketLink(*await client.open_websocket()).run)
     await (await client.dial()).aclose()  # or only the first message would find nobody there
     return RemoteProcess(HttpLink(client).run)

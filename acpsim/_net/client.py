@@ -16,7 +16,6 @@ from wsproto.utilities import RemoteProtocolError
 
 from acpsim._base.errors import InputError, printable, shorten
 from acpsim._net.http import GONE, Channel, Headers, HttpError, read_headers, write_headers
-from acpsim._net.websocket import WebSocket
 
 _PORTS = {"ws": 80, "http": 80, "wss": 443, "https": 443}
 
@@ -115,15 +114,15 @@ class Client:
             except (*GONE, h11.RemoteProtocolError, HttpError) as error:
                 raise ConnectionError(f"a {method} broke off: {_describe(error)}") from error
 
-    async def open_websocket(self) -> WebSocket:
+    async def open_websocket(self) -> tuple[ByteStream, wsproto.WSConnection]:
         stream = await self.dial()
         try:
-            return await self._upgrade(stream)
+            return stream, await self._upgrade(stream)
         except BaseException:
             await anyio.aclose_forcefully(stream)
             raise
 
-    async def _upgrade(self, stream: ByteStream) -> WebSocket:
+    async def _upgrade(self, stream: ByteStream) -> wsproto.WSConnection:
         protocol, what = wsproto.WSConnection(wsproto.ConnectionType.CLIENT), self.name
         (_, host), *extra = write_headers({"Host": self._host}, self._headers)
         asked = events.Request(host.decode(), self._target, extra_headers=extra)
@@ -137,7 +136,7 @@ class Client:
             raise _refusal(
                 what, answer.status_code, getattr(next(protocol.events(), 0), "data", b"")
             )
-        return WebSocket(stream, protocol)
+        return protocol
 
 
 def _refusal(what: str, status: int, body: bytes) -> ConnectionError:

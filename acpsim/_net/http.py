@@ -13,6 +13,7 @@ from acpsim._rpc.framing import MAX_LINE
 MAX_HEAD = 64 * 1024
 MAX_BODY = MAX_LINE
 TOO_LARGE = f"is larger than the limit of {MAX_BODY >> 20} MiB"
+TIME_TO_HANG_UP = 1
 
 JSON = "application/json"
 EVENT_STREAM = "text/event-stream"
@@ -68,7 +69,7 @@ class Channel:
 
 async def hang_up(stream: ByteStream) -> None:
     """Closing a socket with unread input resets it, and the peer may then lose our last words."""
-    with anyio.move_on_after(1), suppress(*GONE):
+    with anyio.move_on_after(TIME_TO_HANG_UP), suppress(*GONE):
         await stream.send_eof()
         async for _ in stream:
             pass

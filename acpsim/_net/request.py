@@ -1,5 +1,6 @@
 """A request that a server has received, and the ways to answer it."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from http.client import responses
@@ -8,6 +9,7 @@ from urllib.parse import parse_qsl
 
 import h11
 import wsproto
+from anyio.abc import SocketAttribute
 from wsproto.events import AcceptConnection
 from wsproto.utilities import RemoteProtocolError
 
@@ -24,7 +26,6 @@ from acpsim._net.http import (
     read_headers,
     write_headers,
 )
-from acpsim._net.websocket import WebSocket
 from acpsim._rpc.codec import encode
 
 _NONE: Headers = {}
@@ -84,13 +85,24 @@ class Request:
             raise HttpError(400, f"a bad WebSocket handshake: {error}") from None
         return protocol
 
-    async def accept_websocket(self, protocol: wsproto.WSConnection, headers: Headers) -> WebSocket:
+    async def accept_websocket(self, protocol: wsproto.WSConnection, headers: Headers) -> None:
         # A browser that offers subprotocols fails unless one of them is chosen.
         offered = getattr(next(protocol.events()), "subprotocols", None) or [None]
         accepted = AcceptConnection(offered[0], extra_headers=write_headers(headers))
         await self._channel.stream.send(protocol.send(accepted))
         protocol.receive_data(self._channel.h11.trailing_data[0])
-        return WebSocket(self._channel.stream, protocol)
+
+    @asynccontextmanager
+    async def handed_over(self, protocol: asyncio.Protocol) -> AsyncIterator[None]:
+        """Let a protocol of asyncio, which every server runs on, have the socket for the block."""
+        stream, loop = self._channel.stream, asyncio.get_running_loop()
+        with stream.extra(SocketAttribute.raw_socket).dup() as socket:
+            await stream.aclose()
+            transport, _ = await loop.connect_accepted_socket(lambda: protocol, socket)
+            try:
+                yield
+            finally:
+                transport.abort()
 
     @asynccontextmanager
     async def while_connected(self) -> AsyncIterator[None]:

@@ -1,6 +1,8 @@
 """One process of the agent, as a connection uses it: in whole messages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import anyio
 import anyio.lowlevel
@@ -11,6 +13,8 @@ from acpsim._process.child import SIGKILL
 from acpsim._process.pipe import CAPACITY
 from acpsim._rpc.framing import LineSplitter
 from acpsim._serve.agent import Process
+
+MAX_UNREAD = 16 << 20
 
 _TIME_TO_EXIT = 2
 
@@ -34,37 +38,59 @@ class Spawn:
     def crashed(self) -> bool:
         return bool(self._child.returncode)
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether all of its stdout has been read."""
+        return self._child.stdout.writer_closed and not self._child.stdout.buffer
+
+    @property
+    def has_room(self) -> bool:
+        """False while the agent leaves its stdin unread."""
+        return len(self._child.stdin.buffer) < CAPACITY or self._child.stdin.reader_closed
+
     def admit(self, what: str) -> None:
         """Raises HttpError if a fault refuses this kind of request."""
         if status := self.wrap("on_request", lambda what: None)(what):
             raise HttpError(status, f"the {what} is refused on purpose, by a fault of acpsim")
 
+    def write(self, message: bytes) -> None:
+        if not self._child.stdin.reader_closed:
+            self._child.stdin.buffer += on_one_line(message) + b"\n"
+            self._child.run()
+
+    def read(self) -> list[bytes]:
+        """The lines that are new on stdout. Its stderr is in the transcript."""
+        child, stdout, stderr = self._child, self._child.stdout, self._child.stderr
+        if not stdout.buffer and not stderr.buffer:
+            return []
+        with child.lock:
+            if len(stdout.buffer) >= CAPACITY or len(stderr.buffer) >= CAPACITY:
+                child.loop.call_soon(child.run)  # an endless stream must not starve the others
+            stderr.read()
+            return self._splitter.feed(b"".join(iter(stdout.read, b"")))
+
+    @contextmanager
+    def watched_by(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Calls back on the loop whenever the process may have read, written or ended."""
+        waiters, wake = self._child.changes.waiters, partial(self._child.loop.call, callback)
+        waiters[wake] = lambda: True
+        try:
+            yield
+        finally:
+            del waiters[wake]
+
     async def send(self, message: bytes) -> None:
-        """Waits while the agent leaves its stdin unread."""
-        child, stdin = self._child, self._child.stdin
-        if len(stdin.buffer) >= CAPACITY:
-            await child.changes.until(lambda: len(stdin.buffer) < CAPACITY or stdin.reader_closed)
-        if not stdin.reader_closed:
-            stdin.buffer += on_one_line(message) + b"\n"
-            child.run()
+        await self._child.changes.until(lambda: self.has_room)
+        self.write(message)
 
     async def receive(self) -> list[bytes]:
-        """The next lines of stdout, or none at its end. Its stderr is in the transcript."""
+        """The next lines, or none at the end of stdout."""
         child, stdout, stderr = self._child, self._child.stdout, self._child.stderr
-        while True:
+        while not (lines := self.read()) and not self.has_ended:
             await child.changes.until(
                 lambda: stdout.buffer or stderr.buffer or stdout.writer_closed
             )
-            with child.lock:
-                was_full = len(stdout.buffer) >= CAPACITY or len(stderr.buffer) >= CAPACITY
-                stderr.read()
-                lines = self._splitter.feed(stdout.read())
-                has_ended = stdout.writer_closed and not stdout.buffer
-            if was_full:
-                await anyio.lowlevel.checkpoint()  # an endless stream must not starve the others
-                child.run()
-            if lines or has_ended:
-                return lines
+        return lines
 
     def kill(self) -> None:
         self._child.exit(-SIGKILL)

@@ -12,10 +12,9 @@ from acpsim._net.http import HttpError
 from acpsim._net.request import Request
 from acpsim._process.pipe import CAPACITY
 from acpsim._protocol.events import OpenSession, session_of
-from acpsim._serve.spawn import Spawn
+from acpsim._serve.spawn import MAX_UNREAD, Spawn
 from acpsim._traffic.exchanges import Connection, Exchange
 
-MAX_UNREAD = 16 << 20
 MAX_STREAMS = 1000
 # Seconds that a connection lasts with nobody on its own stream: at first, and once it was left.
 TIME_TO_COME, TIME_TO_RETURN = 60, 5
