@@ -20,6 +20,7 @@ COMMANDS = {
     "record": "stand between a client and a real agent, and record",
     "run": "run case files",
     "model": "serve a scripted model, for real agents",
+    "serve": "run the fake agent over WebSocket and HTTP, with controls",
 }
 
 

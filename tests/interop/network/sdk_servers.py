@@ -1,4 +1,4 @@
-"""`connect` against the servers of both official SDKs, over both transports, with TLS."""
+"""`connect` against the servers of both official SDKs, with TLS. test_network.py runs this file."""
 
 import ssl
 import subprocess
@@ -8,11 +8,10 @@ import anyio
 import pytest
 import trustme
 
-from acpsim import AgentExited, fake_client
-from acpsim._connect import connect
-from tests.node import INTEROP, needs_node
+from acpsim import AgentExited, connect, fake_client
+from tests.node import INTEROP
 
-pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+pytestmark = pytest.mark.anyio
 
 SERVERS = {
     "python": [sys.executable, INTEROP / "network/server.py"],
@@ -21,7 +20,7 @@ SERVERS = {
 KEY = {"Authorization": "made-up"}
 
 
-@pytest.fixture(scope="module", params=["python", pytest.param("typescript", marks=needs_node)])
+@pytest.fixture(scope="module", params=SERVERS)
 def server(request, tmp_path_factory):
     """Its address, and a context that trusts it."""
     authority, pem = trustme.CA(), tmp_path_factory.mktemp("tls") / "server.pem"

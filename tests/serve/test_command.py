@@ -1,0 +1,75 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from acpsim import Transcript
+from acpsim._cli import main
+from tests.net.talk import fetch
+from tests.serve.by_hand import HELLO, PLACE, Socket, call, prompt
+
+SERVE = [sys.executable, "-m", "acpsim", "serve"]
+
+
+@contextmanager
+def served(*flags, ending=signal.SIGTERM, code=0):
+    with subprocess.Popen([*SERVE, *flags], stdout=subprocess.PIPE) as process:
+        try:
+            yield (server := SimpleNamespace(**json.loads(process.stdout.readline())))
+        finally:
+            process.send_signal(ending)
+        assert process.stdout.read() == b""
+    assert (process.returncode, os.path.exists(server.agent)) == (code, False)
+
+
+def test_it_takes_the_flags_of_the_agent_and_keeps_its_files(tmp_path):
+    (tmp_path / "script.yaml").write_text("script: {hi: Hello}")
+    flags = [
+        tmp_path / "script.yaml",
+        "--state",
+        tmp_path / "state",
+        "--transcript",
+        tmp_path / "t",
+    ]
+    with served(*flags, "--session-id", "mine") as server, Socket(server.ws) as socket:
+        assert list(vars(server)) == ["ws", "http", "control", "agent"]
+        socket.ask(prompt("hi", socket.open_session()))
+        assert "state file" in fetch(f"{server.control}/reset", "POST").json["error"]
+        sent = fetch(f"{server.control}/sent").json
+    assert Transcript.load(tmp_path / "t").messages("agent") == sent
+    with served(*flags, ending=signal.SIGINT) as server, Socket(server.ws) as socket:
+        socket.ask(HELLO)
+        assert "Hello" in json.dumps(socket.ask(call("session/load", sessionId="mine", **PLACE)))
+
+
+@pytest.mark.slow
+def test_an_error_of_the_script_is_its_exit_status(tmp_path):
+    (tmp_path / "script.yaml").write_text("script: {hi: Hello}\nstrict: true")
+    with (
+        served(tmp_path / "script.yaml", ending=signal.SIGHUP, code=1) as server,
+        Socket(server.ws) as socket,
+    ):
+        socket.send(prompt("ho", socket.open_session()))
+        assert socket.event().code == 1006
+
+
+@pytest.mark.slow
+def test_it_ends_with_its_parent_on_request():
+    line = ["sh", "-c", '"$@" --exit-with-parent & wait', "sh", *SERVE]
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as parent:
+        try:
+            executable = json.loads(parent.stdout.readline())["agent"]
+        finally:
+            parent.kill()
+        assert parent.stdout.read() == b""
+    assert not os.path.exists(executable)
+
+
+def test_a_bad_flag_is_refused_before_it_serves(capsys):
+    assert main(["serve", "--fault", "ws-dorp"]) == 2
+    assert "did you mean 'ws-drop'" in capsys.readouterr().err
