@@ -116,9 +116,7 @@ async def test_a_fault_for_another_version_is_off_and_says_so():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "fault", [f for f in OF_STDIO if 1 in f.versions], ids=lambda fault: fault.name
-)
+@pytest.mark.parametrize("fault", faults.ALL, ids=lambda fault: fault.name)
 def test_over_stdio_it_does_the_same(fault, tmp_path):
     script = {"go": [{"say": {"text": REPLY, "chunkSize": 4}}], "stay": [{"ask": "Stay?"}, "hang"]}
     short = (
