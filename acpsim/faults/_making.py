@@ -18,7 +18,7 @@ Spawns = Sequence[int] | None
 Parts = dict[str, Any]
 # The upper limits refuse at once what would only exhaust the memory, or overflow.
 Size = Annotated[int, Meta(ge=1, le=2**28)]
-Count = Annotated[int, Meta(ge=1, le=10**8)]
+Count = Annotated[int, Meta(ge=1, le=10**7)]
 Seconds = Annotated[float, Meta(ge=0)]
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 

@@ -6,6 +6,7 @@ import pytest
 
 from acpsim import fake_agent, faults, virtual_time
 from acpsim.steps import hang, say, sleep
+from tests.agent import v2_wire
 from tests.faults.test_on_the_wire import ASK, ECHO, TOOL, names, under
 from tests.wire import NEW, SESSION, connect, said, spawn, updates
 
@@ -140,3 +141,13 @@ async def test_the_end_of_a_cancelled_turn(fault, ending):
     assert names([await wire.read()]) == [ending]
     assert await wire.is_quiet()
     assert said(await wire.prompt("hi")) == ["hi"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_busy_refuses_the_second_prompt_and_the_first_turn_goes_on(version):
+    agent = fake_agent(faults=["busy"], script={"slow": [sleep(1), "done"]}, versions=[version])
+    wire = await (await (spawn if version == 1 else v2_wire.spawn)(agent)).open()
+    await wire.begin("slow")
+    assert agent.fired == []
+    assert "in progress" in (await wire.until(await wire.begin("hi")))[-1]["error"]["message"]
+    assert (said([await wire.read()]), agent.fired) == (["done"], ["busy"])

@@ -218,3 +218,14 @@ def newer_version(
 )
 def foreign_error_code(code: Int32 = 400, *, spawns: Spawns = None) -> Parts:
     return before(fail("The model refused the request", code))
+
+
+@fault(
+    "legal",
+    "a prompt that comes during a turn is refused",
+    "An error is taken for the end of the running turn, or the prompt is dropped; match it by its "
+    "id, and send the prompt again after the turn.",
+    edition=2,
+)
+def busy(*, spawns: Spawns = None) -> Parts:
+    return {"options": {"reject_busy": "A prompt is already in progress"}} | owes(after="overlap")
