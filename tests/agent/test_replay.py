@@ -243,5 +243,6 @@ async def test_a_recorded_cancel_stops_a_hook_and_another_is_a_departure():
 
     wire = await connect(fake_agent(replay=original.transcript))
     await wire.send(method="$/cancel_request", params={"requestId": await wire.begin("hang")})
+    assert "by cancelling" in (await wire.read())["error"]["message"]
     with pytest.raises(Mismatch, match="by cancelling its session/prompt"):
         await wire.read()
