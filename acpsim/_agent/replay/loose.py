@@ -133,16 +133,17 @@ class _Scene:
             yield from stage.answer(self._claim, self._renamed(entry.data))
         elif entry.kind != "send":
             yield from stage.play(entry, entry.data)
-        elif "id" not in entry.data:
-            yield from stage.play(entry, self._renamed(entry.data))
         else:
-            yield from self._ask(entry, self._renamed(entry.data))
+            yield from self._send(entry, self._renamed(entry.data))
 
-    def _ask(self, entry: Entry, message: Json) -> Work[None]:
+    def _send(self, entry: Entry, message: Json) -> Work[None]:
         connection, dialect = self._stage.connection, self._claim.request.version.dialect
         method, params = message["method"], message.get("params")
         if lacking := dialect.client_lacks(connection.capabilities, method, params):
             connection.output.warn(f"acpsim: {method} was not sent: the client lacks {lacking}\n")
+            return
+        if "id" not in message:
+            yield from self._stage.play(entry, message)
             return
         self._asked[entry] = self._stage.request(message)
         known = dialect.methods.get(method)

@@ -9,7 +9,7 @@ import msgspec
 from acpsim._agent.replay.guessing import with_guessed_calls
 from acpsim._agent.store import Store
 from acpsim._base.errors import InputError, shorten
-from acpsim._protocol.events import Cancel, Meaning, Prompt
+from acpsim._protocol.events import Cancel, Meaning, Prompt, session_of
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json, salvage
 from acpsim._rpc.peer import CANCEL_REQUEST
@@ -113,6 +113,7 @@ class _Reader:
         self._shutting_down = False
         self._unended: dict[Entry, None] = {}
         self._last_scene = self._track.prologue
+        self._last_of_session: dict[str | None, list[Entry]] = {}
         self._scene_of: dict[Entry, list[Entry]] = {}  # the agent's open requests
 
     def read(self, events: list[Event]) -> Track:
@@ -158,11 +159,13 @@ class _Reader:
             call.response = self._add(kind, event, message, call)
             self._scene_of.pop(call, call.scene).append(call.response)
             self._note_ends(call.response)
+            if kind == "answer" and (session := session_of(message.get("result"))):
+                self._last_of_session[session] = call.scene
         elif event.side == "client":
             self._read_call(event, message, exchange)
         else:
             (entry := self._add("send", event, message)).meaning = exchange.meaning
-            (scene := self._scene(exchange.turn)).append(entry)
+            (scene := self._scene(exchange.turn, session_of(exchange.params))).append(entry)
             if exchange.is_request:
                 self._scene_of[entry] = scene
             elif exchange.turn and exchange.turn.ended is not None:
@@ -181,6 +184,8 @@ class _Reader:
         if exchange.is_request:
             entry.turn = exchange.turn if entry.is_prompt else None
             self._unended[entry] = None
+            if session := session_of(exchange.params):
+                self._last_of_session[session] = entry.scene
         elif exchange.turn and isinstance(exchange.meaning, Cancel):
             self._scene(exchange.turn).append(entry)
 
@@ -194,10 +199,12 @@ class _Reader:
                 call.end, entry.ends = entry, (*entry.ends, call)
                 self._last_scene = call.scene
 
-    def _scene(self, turn: Turn | None = None) -> list[Entry]:
-        """That of the entry's turn; or else of the latest request that is open, or that ended."""
+    def _scene(self, turn: Turn | None = None, session: str | None = None) -> list[Entry]:
+        """That of the turn; or of the session's latest request; or of any, an open one first."""
         if turn:
             return self._entries[turn.began].scene
+        if session in self._last_of_session:
+            return self._last_of_session[session]
         return next(reversed(self._unended)).scene if self._unended else self._last_scene
 
     def _add(self, kind: Kind, event: Event, data: Any, call: Entry | None = None) -> Entry:
