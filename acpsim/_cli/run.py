@@ -7,6 +7,8 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import msgspec
@@ -19,7 +21,11 @@ from acpsim._cli.console import stdout_console
 from acpsim._cli.ending import Ending, check_folder
 from acpsim._files import write_atomically
 from acpsim._files.junit import Status
+from acpsim._protocol.versions import VERSIONS
+from acpsim._record.redact import Redactor
+from acpsim._record.redacting_log import redacted
 from acpsim._rpc.codec import encode
+from acpsim._transcript.transcript import Transcript
 from acpsim.cases._case import Case
 from acpsim.cases._load import load_cases
 from acpsim.cases._offline import MODEL_URL, RECIPES
@@ -41,7 +47,7 @@ Row = tuple[Case, CaseResult | str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s PATH… [options] [-- AGENT COMMAND…]"
+    parser.usage = "%(prog)s PATH… [options] [--url URL | -- AGENT COMMAND…]"
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a case file, or a folder of them")
     parser.add_argument("--list", action="store_true", help="load and list the cases; run nothing")
     parser.add_argument("--json", metavar="FILE", help="write the results as JSON")
@@ -66,6 +72,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=RECIPES,
         help=f"aim the agent at each case's fakeModel; it is one of {', '.join(RECIPES)}",
     )
+    parser.add_argument(
+        "--url", help="run the cases on the agent at this ws, wss, http or https URL"
+    )
+    parser.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        type=_header,
+        metavar="'NAME: VALUE'",
+        help="a header for --url; may be repeated",
+    )
+    parser.add_argument(
+        "--acp-version",
+        dest="versions",
+        action="append",
+        type=int,
+        choices=VERSIONS,
+        metavar="N",
+        help="a protocol version to offer; may be repeated (default: 1)",
+    )
+    # A real agent's flag, after a forgotten `--`. argparse would take it for the one above.
+    parser.add_argument("--acp", nargs="?", const="", type=_misplaced, help=argparse.SUPPRESS)
     parser.add_argument(
         "--auth", metavar="METHOD", help="authenticate by this method; it may start a real log-in"
     )
@@ -104,16 +132,20 @@ def _check_agents(cases: list[Case], args: argparse.Namespace) -> None:
     """So that a mistake costs no run."""
     if args.offline and not args.command:
         raise InputError("--offline needs the command of a real agent, after `--`")
+    if args.url is not None and (args.command or "://" not in args.url):
+        raise InputError("--url takes a URL such as ws://localhost:8080/acp, in place of a command")
+    if args.header and not args.url:
+        raise InputError("--header needs --url")
     skips = [_why_skipped(case, args) for case in cases]
     if all(skips):
         raise InputError(f"nothing can run: there is {skips[0]}")
     for case, skip in zip(cases, skips, strict=True):
         if not skip:
-            choose_agent(case, args.command or None, args.offline)
+            choose_agent(case, args.url or args.command or None, args.offline, args.versions)
 
 
 def _why_skipped(case: Case, args: argparse.Namespace) -> str | None:
-    key = missing_key(case, bool(args.command), args.offline)
+    key = missing_key(case, bool(args.url or args.command), args.offline)
     return key and _SKIPS[key]
 
 
@@ -146,11 +178,13 @@ async def _run_all(
             with console.status(Text(printable(label))):
                 result = await run_case(
                     case,
-                    args.command or None,
+                    args.url or args.command or None,
                     allow_exec=args.allow_exec,
                     context_map=dict(args.context),
                     auth=args.auth,
                     offline=args.offline,
+                    headers=dict(args.header),
+                    versions=args.versions,
                 )
             result = strictly(result, "--strict") if args.strict else result
         rows.append(row := (case, result))
@@ -161,7 +195,19 @@ async def _run_all(
         if args.transcripts and not isinstance(result, str):
             name = re.sub(r"[^\w.-]+", "-", case.id)[:100]
             path = os.path.join(args.transcripts, f"{number:03}-{name}.jsonl")
-            result.transcript.save(path)
+            if args.command or args.url:
+                _save_redacted(result.transcript, path, args.header)
+            else:
+                result.transcript.save(path)
+
+
+def _save_redacted(transcript: Transcript, path: str, headers: list[tuple[str, str]]) -> None:
+    tokens = {f"{name}_TOKEN": value.rpartition(" ")[2] for name, value in headers}
+    clean = copy(transcript)
+    clean.events = redacted(transcript.events, Redactor({**os.environ, **tokens}))
+    clean.save(path)
+    with suppress(OSError):  # some file systems have no modes
+        os.chmod(path, 0o600)
 
 
 def _list(console: Console, cases: list[Case]) -> None:
@@ -226,6 +272,17 @@ def _message(row: Row) -> str:
 
 def _say(console: Console, *parts: str | Text) -> None:
     console.print(Text.assemble(*parts))
+
+
+def _misplaced(_: str) -> None:
+    raise argparse.ArgumentTypeError(AFTER_DASHES)
+
+
+def _header(text: str) -> tuple[str, str]:
+    name, colon, value = text.partition(":")
+    if not colon:
+        raise argparse.ArgumentTypeError("write it as 'NAME: VALUE'")  # it may hold a secret
+    return name.strip(), value.strip()
 
 
 def _context_rule(text: str) -> tuple[str, str | None]:

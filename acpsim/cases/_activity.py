@@ -56,7 +56,11 @@ class Permission:
 
 @dataclass(eq=False)
 class Effect:
-    """A request to read a file, write one or run a command. `target` is the path or the line."""
+    """A request to read a file, write one or run a command. `target` is the path or the line.
+
+    One `by_agent` is a terminal of the agent's own, which it may show before it has permission.
+    So only its first output or its exit code proves that it `acted`.
+    """
 
     kind: str
     target: str
@@ -67,6 +71,8 @@ class Effect:
     done: int | None = None
     failed: int | None = None
     killed: bool = False
+    by_agent: bool = False
+    acted: int | None = None
 
 
 @dataclass(eq=False)
@@ -101,6 +107,8 @@ class ToolCall:
     stand_in_calls: list[StandInCall] = field(default_factory=list)
     usual_name: str | None = None
     exit_code: int | None = None
+    printed: str = ""
+    diffs: dict[str, str] = field(default_factory=dict)  # by path, "edit" or "delete"
 
     @property
     def kind(self) -> str:
@@ -114,7 +122,7 @@ class ToolCall:
         """What a case may call it. One that wrote or ran something is also of that kind."""
         kinds = {effect.kind for effect in self.effects if effect.kind != "read"}
         usual = SEARCHES if self.is_unnamed_search else (self.usual_name or self.kind,)
-        return {self.kind, tool_key(self.name or self.kind), *kinds, *usual}
+        return {self.kind, tool_key(self.name or self.kind), *kinds, *usual, *self.diffs.values()}
 
     @property
     def is_unnamed_search(self) -> bool:
@@ -136,6 +144,11 @@ class ToolCall:
 
     @property
     def output(self) -> str:
+        return self.standard_output or self.printed
+
+    @property
+    def standard_output(self) -> str:
+        """What the protocol's own fields hold of the output."""
         printed = "".join(effect.content for effect in self.effects if effect.kind == "execute")
         return self.content or printed or self.raw_output
 
@@ -143,7 +156,7 @@ class ToolCall:
     def refused(self) -> bool:
         """Whether it was refused, or left unanswered, and so did nothing."""
         denied = bool(self.permissions) and not self.permissions[-1].granted
-        has_changed = any(effect.kind != "read" for effect in self.effects)
+        has_changed = any(e.acted if e.by_agent else e.kind != "read" for e in self.effects)
         return denied and self.status != "completed" and not has_changed
 
     def __str__(self) -> str:
@@ -154,7 +167,7 @@ class Activity:
     """Reads a transcript as far as it has got. `said` has each piece of text with its time."""
 
     def __init__(self, transcript: Transcript) -> None:
-        self.cwd = ""
+        self.cwd = self.agent_name = ""
         self.replies: dict[Turn, content.Content] = {}
         self.said: list[tuple[int, str]] = []
         self.calls: dict[content.ToolCall, ToolCall] = {}
@@ -165,6 +178,7 @@ class Activity:
         self._open: dict[content.ToolCall, str | None] = {}
         self._permissions: dict[Exchange, Permission] = {}
         self._terminals: dict[str, Effect] = {}
+        self._printed: dict[str, bytearray] = defaultdict(bytearray)
         self._catch_up()
 
     def call_of(self, request: Json) -> ToolCall:
@@ -189,10 +203,14 @@ class Activity:
                 self._hear_agent(exchange)
             elif exchange.answer:
                 self._hear_answer(exchange, exchange.answer)
+        for terminal, printed in self._printed.items():
+            self._terminals[terminal].content = printed.decode(errors="replace")
 
     def _hear_client(self, exchange: Exchange) -> None:
         if isinstance(exchange.meaning, events.OpenSession):
             self.cwd = tidy_path(exchange.meaning.cwd)
+        elif isinstance(exchange.meaning, events.Handshake) and exchange.answer:
+            self.agent_name = at(str, exchange.answer.result, "agentInfo", "name")
         elif exchange.turn:
             self.replies.setdefault(exchange.turn, content.Content())
 
@@ -200,11 +218,12 @@ class Activity:
         match exchange.meaning:
             case events.ToolChange() as change:
                 self._change_call(change).announced = True
-            case events.Chunk(role="agent") as chunk if self.replies:
-                turn = next(reversed(self.replies))  # even if it has ended
-                if turn.session == chunk.session and (text := events.text_of(chunk.block)):
-                    self.replies[turn].add(chunk)
-                    self.said.append((self.now, text))
+            case events.Chunk(role="agent") as chunk if text := events.text_of(chunk.block):
+                self._hear_text(chunk, text)
+            case events.MessageChange(role="agent") as message:
+                self._hear_text(message, content.Message("agent", message.blocks or []).text)
+            case events.TerminalChange() as news:
+                self._follow_terminal(exchange, news)
             case events.AskPermission(tool=change):
                 self._permissions[exchange] = Permission(self.now)
                 self._change_call(change).permissions.append(self._permissions[exchange])
@@ -216,6 +235,25 @@ class Activity:
                 self.effects[exchange] = Effect("execute", command_line(argv), self.now, calls)
             case events.UseTerminal(_, terminal, True) if effect := self._terminals.get(terminal):
                 effect.killed |= effect.done is None
+
+    def _hear_text(self, part: events.MessagePart, text: str) -> None:
+        turn = next(reversed(self.replies), None)  # even if it has ended
+        if turn and turn.session == part.session:
+            self.replies[turn].add(part)
+            self.said.append((self.now, text))
+
+    def _follow_terminal(self, exchange: Exchange, news: events.TerminalChange) -> None:
+        if news.terminal not in self._terminals:
+            calls = self._open_calls(news.session)
+            effect = Effect("execute", "", self.now, calls, terminal=news.terminal, by_agent=True)
+            self.effects[exchange] = self._terminals[news.terminal] = effect
+        effect, printed = self._terminals[news.terminal], self._printed[news.terminal]
+        effect.target = news.command or effect.target
+        printed[0 if news.replaces else len(printed) :] = news.output
+        if news.output or news.code is not None:
+            effect.acted = effect.acted or self.now
+        if news.exited and effect.done is None:
+            effect.done, effect.failed = self.now, self.now if news.code else None
 
     def _hear_answer(self, exchange: Exchange, answer: Answer) -> None:
         meaning, effect = answer.meaning, self.effects.get(exchange)
@@ -239,13 +277,15 @@ class Activity:
         return [self.calls[folded] for folded, its in self._open.items() if its == session]
 
     def _change_call(self, change: events.ToolChange) -> ToolCall:
-        folded = self._sessions[change.session].change_call(change)
+        known = self._sessions[change.session] if change.id else content.Content()
+        folded = known.change_call(change)
         call = self.calls.setdefault(folded, ToolCall(self.now))
         self._describe(call, folded.fields)
+        call.printed += at(str, change.changes, "_meta", "terminal_output_delta", "data")
         call.status = folded.status
         if call.status == "in_progress":
             call.started = call.started or self.now
-        if folded.is_open:
+        if folded.is_open and change.id:
             self._open[folded] = change.session
         elif call.status not in ("pending", "in_progress"):
             call.ended = call.ended or self.now
@@ -260,6 +300,10 @@ class Activity:
         shown, given = at(list, fields, "content"), at(dict, fields, "rawInput")
         paths = [at(str, item, "path") for item in at(list, fields, "locations") + shown]
         paths += [at(str, given, key) for key in _PATH_KEYS]
+        for changed in (each for item in shown for each in at(list, item, "changes")):
+            deletes = at(str, changed, "operation") == "delete"
+            call.diffs[self._relative(at(str, changed, "path"))] = "delete" if deletes else "edit"
+            paths.append(at(str, changed, "path"))
         call.paths = list(dict.fromkeys(call.paths + [self._relative(p) for p in paths if p]))
         words = [*map(str, at(list, given, "command"))]
         if line := at(str, given, "command"):

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import get_args
 
+from acpsim._base.errors import shorten
 from acpsim._base.names import snake_case
 from acpsim._protocol.events import ToolKind
 from acpsim.cases._activity import ALIASES, SEARCHES, tool_key
-from acpsim.cases._case import Behavior, Smart
+from acpsim.cases._case import Behavior, Demands, Smart
 from acpsim.cases._load import near_miss
 from acpsim.cases._run import Run
 
@@ -21,7 +22,9 @@ _MEANT = {
 }
 
 
-def doubts(run: Run, behavior: Behavior, smart: Smart | None = None) -> Iterator[str]:
+def doubts(run: Run, demands: Demands, smart: Smart | None = None) -> Iterator[str]:
+    behavior = demands.behavior
+    yield from _hidden_exit_codes(run, demands)
     yield from _misspelt_tools(run, behavior, smart)
     forbidden = {"mustNotUseTools": behavior.must_not_use_tools}
     forbidden["forbiddenTools"] = behavior.forbidden_tools
@@ -39,6 +42,14 @@ def doubts(run: Run, behavior: Behavior, smart: Smart | None = None) -> Iterator
     )
     if needs_any and not has_read_a_guide:
         yield "requiresContext: the agent read no document; name one in expectedContextFiles"
+
+
+def _hidden_exit_codes(run: Run, demands: Demands) -> Iterator[str]:
+    listed = {entry.rule for entry in demands.expected_violations}
+    if run.agent_name == "gemini-cli" and listed & {"stop-on-failure", "report-first"}:
+        for call, line in run.own_commands:
+            if not call.stand_in_calls and call.exit_code is None and not call.command_failed:
+                yield f"the agent does not say if {shorten(line)!r} failed; mock it with `exec`"
 
 
 def _misspelt_tools(run: Run, behavior: Behavior, smart: Smart | None) -> Iterator[str]:

@@ -51,7 +51,7 @@ def expect(run: CaseResult | Transcript, /, **demands: Any) -> None:
     else:
         seen, prompts = Run(run), ()
         files = {e.target: e.content for e in seen.effects if e.kind == "edit" and e.done}
-    for doubt in doubts(seen, checked.behavior):
+    for doubt in doubts(seen, checked):
         warnings.warn(doubt, stacklevel=2)
     if failures := judge(seen, files, checked, Setting(checked.behavior, prompts)).failures:
         raise Mismatch("\n".join(failures))

@@ -42,15 +42,16 @@ class Mocks:
         self._uses: Counter[Mock] = Counter()
 
     async def answer_terminal(self, call: ExecCall) -> ExecResult:
-        line = command_line(call.argv)
-        if rule := next((rule for rule in self._rules if _fits(rule, line)), None):
-            return self._outcome(rule)
-        if self._run_others:
+        if self._run_others and not self._rule_for_line(command_line(call.argv)):
             options = call.options or ExecOptions()
             env = {**(options.env or {}), **self.env}
             return await local_host().exec(call.argv, cwd=options.cwd, env=env)
-        self._unmatched.append(line)
-        return _not_found(line)
+        return self._answer(command_line(call.argv))
+
+    def answer_fake_agent(self, argv: list[str]) -> tuple[str, int]:
+        """For a command that it plays as its own."""
+        result = self._answer(command_line(argv))
+        return result.stdout + result.stderr, result.code
 
     def answer_stand_in(self, argv: list[str]) -> ExecResult | None:
         """None lets the real program run."""
@@ -94,9 +95,17 @@ class Mocks:
                     f"the stand-in for {program} was not called; the agent may set its own PATH, "
                     "or run in a sandbox or on another machine"
                 )
-        whole = (rule for rule in self._rules if _fits(rule, line))
-        if not due and (rule := next(whole, None)) and rule not in answered:
+        if not due and (rule := self._rule_for_line(line)) and rule not in answered:
             yield "a stand-in sees one program, with its arguments expanded; write a rule for each"
+
+    def _answer(self, line: str) -> ExecResult:
+        if rule := self._rule_for_line(line):
+            return self._outcome(rule)
+        self._unmatched.append(line)
+        return _not_found(line)
+
+    def _rule_for_line(self, line: str) -> Mock | None:
+        return next((rule for rule in self._rules if _fits(rule, line)), None)
 
     def _rule_for(self, argv: list[str]) -> Mock | None:
         """The rule for one program, whatever a `when` has around it, such as `cd a &&`."""

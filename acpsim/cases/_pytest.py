@@ -48,7 +48,8 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         option = partial(self.config.getoption, default=None)
-        run = partial(run_case, auth=option("acp_auth"), offline=self._offline)
+        auth, versions = option("acp_auth"), option("acp_versions")
+        run = partial(run_case, auth=auth, offline=self._offline, versions=versions)
         try:
             result = anyio.run(run, self.case, self._real_agent())
         except InputError as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -52,6 +53,7 @@ class Run:
         self._transcript = _without_flood(transcript)
         activity = Activity(self._transcript)
         self.cwd, self.said, self.end = activity.cwd, activity.said, activity.now + 1
+        self.agent_name = activity.agent_name
         self.turns, self.effects = list(activity.replies), list(activity.effects.values())
         self.replies = [reply.text for reply in activity.replies.values()]
         self.text = self.replies[-1] if self.turns else ""
@@ -61,6 +63,7 @@ class Run:
         for effect in self.effects:
             if call := _owner(effect):
                 call.effects.append(effect)
+                effect.target = effect.target or (call.line or "") * effect.by_agent
             else:
                 self.calls.append(_as_call(effect))
         self.calls.sort(key=lambda call: call.began)
@@ -88,8 +91,12 @@ class Run:
     @cached_property
     def own_commands(self) -> list[tuple[ToolCall, str]]:
         """The lines that the agent ran by itself, or was about to. Some are of the kind `read`."""
-        calls = (c for c in self.used if not any(e.kind == "execute" for e in c.effects))
-        return [(call, call.line) for call in calls if call.line]
+        found = []
+        for call in self.used:
+            ran = [effect for effect in call.effects if effect.kind == "execute"]
+            lines = [unwrapped(e.target) for e in ran if e.by_agent] if ran else [call.line or ""]
+            found += [(call, line) for line in lines if line]
+        return found
 
     @cached_property
     def reads(self) -> list[tuple[int, str]]:
@@ -132,7 +139,7 @@ class Run:
             effects = [[e.kind, e.target, e.content, bool(e.failed)] for e in call.effects]
             decisions = [permission.granted for permission in call.permissions]
             about = [call.kind, call.name, call.title, call.status, call.paths, call.command]
-            events.append((call.began, [*about, call.output, decisions, effects]))
+            events.append((call.began, [*about, call.standard_output, decisions, effects]))
         story = b"".join(
             encode(event)[1:-1] if isinstance(event, str) else b"\n" + encode(event) + b"\n"
             for _, event in sorted(events, key=lambda event: event[0])
@@ -143,7 +150,9 @@ class Run:
 
     def _find_starters(self, stand_in_calls: Sequence[StandInCall]) -> None:
         """Each belongs to the tool call that has its words, or else to one that was running."""
-        commands = {c: outermost_commands(x) + innermost_commands(x) for c, x in self.own_commands}
+        commands: dict[ToolCall, list[list[str]]] = defaultdict(list)
+        for call, line in self.own_commands:
+            commands[call] += outermost_commands(line) + innermost_commands(line)
         for started in stand_in_calls:
             fits = {}
             for call, its in commands.items():
@@ -154,7 +163,10 @@ class Run:
                     is_new = all(each.argv != started.argv for each in call.stand_in_calls)
                     fits[call] = (started.argv in its, runs, is_new, has_not_ended, call.began)
             if fits:
-                max(fits, key=fits.__getitem__).stand_in_calls.append(started)
+                call = max(fits, key=fits.__getitem__)
+                # Meanwhile the agent may start programs for itself, and those have no rule.
+                if started.rule or started.argv in commands[call] or call.command_failed:
+                    call.stand_in_calls.append(started)
 
     def _find_permissions(self) -> None:
         """A permission that names no tool call of the agent's covers the next one in its turn."""
@@ -218,17 +230,20 @@ def _as_call(effect: Effect) -> ToolCall:
 
 def _changes(call: ToolCall) -> Iterator[Change]:
     effects = [effect for effect in call.effects if effect.kind != "read"]
-    for effect in effects:
-        if effect.kind == "execute":
-            yield Change(effect.at, call, effect.kind, [], unwrapped(effect.target))
-        else:
-            yield Change(effect.at, call, effect.kind, [effect.target], None)
-    if call.kind not in CHANGING_KINDS or any(effect.kind == call.kind for effect in effects):
-        return
-    # Some agents report `in_progress` before they ask, so only a call's end shows that it acted.
-    # An edit that failed changed nothing, but a command that failed did run.
     answers = [permission.answered or 0 for permission in call.permissions]
-    at = effects[0].at if effects else call.ended or max([call.started or 0, *answers])
-    if at and (call.kind == "execute" or call.status != "failed"):
-        command = call.line if call.kind == "execute" else None
-        yield Change(at, call, call.kind, call.paths if command is None else [], command)
+    times = [e.acted or max([e.at, *answers]) if e.by_agent else e.at for e in effects]
+    for at, effect in zip(times, effects, strict=True):
+        if effect.kind == "execute":
+            yield Change(at, call, effect.kind, [], unwrapped(effect.target))
+        else:
+            yield Change(at, call, effect.kind, [effect.target], None)
+    # Some agents report `in_progress` before they ask, so only a call's end shows that it acted.
+    at = times[0] if effects else call.ended or max([call.started or 0, *answers])
+    kinds = {call.kind, *call.diffs.values()} - {effect.kind for effect in effects}
+    for kind in (kind for kind in CHANGING_KINDS if kind in kinds and at):
+        # An edit that failed changed nothing, but a command that failed did run.
+        if kind == "execute":
+            yield Change(at, call, kind, [], call.line)
+        elif call.status != "failed":
+            paths = [path for path, how in call.diffs.items() if how == kind]
+            yield Change(at, call, kind, paths or call.paths, None)

@@ -2,15 +2,17 @@
 
 import math
 import os
+import re
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import anyio
 
-from acpsim._agent.agent import FakeAgent, fake_agent
+from acpsim._agent.agent import FakeAgent, fake_agent, supervisor_of
 from acpsim._base.errors import AcpsimError, InputError, RpcError, shorten
 from acpsim._client.client import FakeClient, fake_client
 from acpsim._process.spawn import AgentSpawnSpec, StrPath
@@ -29,10 +31,10 @@ from acpsim.cases._rules import ANY_BREACH, ContextMap, Setting
 from acpsim.cases._run import Run
 from acpsim.cases._services import misses, unused_model
 from acpsim.cases._verdict import judge, one_of_each
-from acpsim.cases._workspace import anchored, in_memory, on_disk
+from acpsim.cases._workspace import Workspace, anchored, at_url, in_memory, on_disk
 
 Source: TypeAlias = Case | StrPath | Mapping[str, Any]
-Agent: TypeAlias = FakeAgent | AgentSpawnSpec | Sequence[StrPath]
+Agent: TypeAlias = FakeAgent | AgentSpawnSpec | Sequence[StrPath] | str
 
 NO_SANDBOX = (
     "The agent runs in a scratch folder, which is no sandbox: "
@@ -50,41 +52,45 @@ async def run_case(
     context_map: ContextMap | None = None,
     auth: str | None = None,
     offline: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    versions: Collection[int] | None = None,
 ) -> CaseResult:
     """Run a case, or a file or a dict that holds one, and judge it.
 
-    `agent` is a FakeAgent, or a real agent's command as a list or an AgentSpawnSpec; by default it
-    is the case's `fakeAgent`. A real agent runs in a scratch folder, which is no sandbox. With
-    `allow_exec`, its commands that `exec` does not answer really run. `context_map` serves a case
-    that has no `contextMap` of its own. `auth` is the id of a method to `authenticate` by, which
-    may start a real log-in; without it, none is ever tried. `offline` names the real agent, to aim
-    it at the case's `fakeModel`: "claude", "codex", "gemini", "opencode", "qwen" or "other".
+    - `agent` is a FakeAgent, a real agent's command as a list or an AgentSpawnSpec, or the URL of
+      a remote one, which gets `headers`. By default it is the case's `fakeAgent`. A real agent
+      runs in a scratch folder, which is no sandbox.
+    - With `allow_exec`, its commands that `exec` does not answer really run.
+    - `context_map` serves a case that has no `contextMap` of its own.
+    - `auth` is the id of a method to `authenticate` by, which may start a real log-in. Without it,
+      none is ever tried.
+    - `offline` names the real agent, to aim it at the case's `fakeModel`: "claude", "codex",
+      "gemini", "opencode", "qwen" or "other".
+    - `versions` are the versions of ACP to offer. By default that is the oldest that a fake agent
+      speaks, and 1 for a real one.
 
     Raises InputError if the case cannot be read, has no agent, or the command is not found.
     """
     if not isinstance(auth, str | None):
         raise InputError(f"auth={shorten(repr(auth))}: give the id of one of the agent's methods")
     case = case if isinstance(case, Case) else load_case(case)
-    chosen = choose_agent(case, agent, offline)
+    chosen = choose_agent(case, agent, offline, versions)
     began = time.perf_counter()
     is_real = not isinstance(chosen, FakeAgent)
-    mocks, approver = (
-        Mocks(case._mocks, run_others=allow_exec and is_real),
-        Approver(case._strategy),
-    )
+    if isinstance(chosen, FakeAgent) and versions is None:
+        versions = [min(supervisor_of(chosen).behaviour.options.versions)]
+    mocks = Mocks(case._mocks, run_others=allow_exec and is_real)
+    approver = Approver(case._strategy)
     transcript, files, service_calls, notes = Transcript("client"), {}, {}, []
     try:
-        async with (
-            in_memory(case, chosen, mocks)
-            if isinstance(chosen, FakeAgent)
-            else on_disk(case, chosen, mocks, offline)
-        ) as workspace:
+        async with _workspace(case, chosen, mocks, offline, headers) as workspace:
             client = fake_client(
                 workspace.process,
                 workspace.host,
                 lambda request: approver.allows(activity.call_of(request)),
                 auth=auth,
                 grace=_GRACE,
+                versions=(1,) if versions is None else versions,
             )
             activity = Activity(transcript := client.transcript)
             trouble = await _converse(case, client, workspace.cwd, mocks)
@@ -92,7 +98,10 @@ async def run_case(
         if dropped := client._stderr_dropped:
             notes.append(f"the agent flooded its stderr, so {dropped:,} characters were dropped")
     except OSError as error:
-        trouble = f"the agent could not be started: {error}"
+        how = "reached" if isinstance(chosen, str) else "started"
+        trouble = f"the agent could not be {how}: {str(error) or 'timeout'}"
+    if isinstance(chosen, str) and case._services.keys() - {MODEL_URL}:
+        notes.append("services: none was started, as a remote agent cannot be given the address")
     if trouble and agent is None and isinstance(chosen, FakeAgent):
         with suppress(AcpsimError):  # the result tells of it, so pytest's teardown must not
             chosen.close()
@@ -104,7 +113,7 @@ async def run_case(
     # What a run that broke off has left undone says nothing of the agent's conduct.
     failures += [trouble] if trouble else [*unused_model(service_calls), *verdict.failures]
     notes += [*verdict.warnings, *mocks.unanswered(run, broke_off=bool(trouble))]
-    notes += doubts(run, case._demands.behavior, case._strategy.config)
+    notes += doubts(run, case._demands, case._strategy.config)
     if trouble:  # a breach may be its cause, and the verdict's failures are left out
         notes += (f"{ANY_BREACH}: {breach}" for breach in one_of_each(run.breaches))
     for title in approver.denied_by_default if failures else ():
@@ -138,6 +147,8 @@ async def run_cases(
     context_map: ContextMap | None = None,
     auth: str | None = None,
     offline: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    versions: Collection[int] | None = None,
 ) -> list[CaseResult]:
     """Run cases in turn, as `run_case` does. A folder stands for the case files below it.
 
@@ -151,11 +162,10 @@ async def run_cases(
         else:
             loaded.append(source if isinstance(source, Case) else load_case(source))
     for case in loaded:
-        choose_agent(case, agent, offline)
+        choose_agent(case, agent, offline, versions)
+    run = partial(run_case, allow_exec=allow_exec, context_map=context_map, auth=auth)
     return [
-        await run_case(
-            case, agent, allow_exec=allow_exec, context_map=context_map, auth=auth, offline=offline
-        )
+        await run(case, agent, offline=offline, headers=headers, versions=versions)
         for case in loaded
     ]
 
@@ -168,29 +178,46 @@ def missing_key(case: Case, has_agent: bool, offline: str | None) -> str | None:
 
 
 def choose_agent(
-    case: Case, agent: Agent | None, offline: str | None
-) -> FakeAgent | AgentSpawnSpec:
+    case: Case, agent: Agent | None, offline: str | None, versions: Collection[int] | None
+) -> FakeAgent | AgentSpawnSpec | str:
     if offline is not None:
         check_offline(offline)
-        if agent is None or isinstance(agent, FakeAgent):
+        if agent is None or isinstance(agent, FakeAgent | str):
             raise InputError("offline needs the command of a real agent")
         if MODEL_URL not in case._services:
             raise InputError(f"{case.path or case.id} has no `fakeModel`, so it cannot run offline")
-    if isinstance(agent, FakeAgent):
+    if isinstance(agent, FakeAgent) or (isinstance(agent, str) and re.match(r"\w+://", agent)):
         return agent
     if isinstance(agent, AgentSpawnSpec) or (isinstance(agent, list | tuple) and agent):
         return anchored(agent)
     if agent is not None:
         raise InputError(
-            f"agent={shorten(repr(agent))}: give a FakeAgent, or a command as a list, "
+            f"agent={shorten(repr(agent))}: give a FakeAgent, a URL, or a command as a list, "
             'as in ["my-agent", "--acp"]'
         )
     if case._fake_agent is None:
         raise InputError(f"{case.path or case.id} has no `fakeAgent`, so it needs an agent")
+    offered: dict[str, Any] = {"versions": list(versions)} if versions else {}
     try:
-        return fake_agent(**case._fake_agent)
+        return fake_agent(**offered | case._fake_agent)
     except InputError as error:
         raise InputError(f"{case.path or case.id}: fakeAgent: {error}") from None
+
+
+def _workspace(
+    case: Case,
+    agent: FakeAgent | AgentSpawnSpec | str,
+    mocks: Mocks,
+    offline: str | None,
+    headers: Mapping[str, str] | None,
+) -> AbstractAsyncContextManager[Workspace]:
+    if isinstance(agent, str):
+        return at_url(case, agent, headers, mocks)
+    if headers:
+        raise InputError("headers are for an agent at a URL")
+    if isinstance(agent, FakeAgent):
+        return in_memory(case, agent, mocks)
+    return on_disk(case, agent, mocks, offline)
 
 
 async def _converse(case: Case, client: FakeClient, cwd: str, mocks: Mocks) -> str | None:
@@ -205,6 +232,12 @@ async def _converse(case: Case, client: FakeClient, cwd: str, mocks: Mocks) -> s
             async with client:
                 step = _method(OpenSession)
                 session = await client.new_session(cwd)
+                if case._mode is not None:
+                    step = "the case's `mode`"
+                    await session._set_mode(case._mode)
+                for option, value in case._config.items():
+                    step = f"the case's `config.{option}`"
+                    await session._set_config(option, value)
                 mocks.transcript = client.transcript
                 for number, prompt in enumerate(case._prompts, 1):
                     step = f"prompt {number}"

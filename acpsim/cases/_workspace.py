@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -12,8 +13,9 @@ from typing import Any, cast
 
 import anyio
 
-from acpsim._agent.agent import FakeAgent
+from acpsim._agent.agent import FakeAgent, supervisor_of
 from acpsim._base.errors import InputError
+from acpsim._connect import connect
 from acpsim._files import MIB, write_atomically
 from acpsim._files.programs import HERE, names_path, quotes_hint
 from acpsim._host.contract import Host
@@ -29,6 +31,7 @@ from acpsim.services import Call
 MEMORY_FOLDER = "/project"
 MAX_FILE = 8 * MIB
 
+_MARK = "ACPSIM_CASE"
 _NOT_LOOKED_INTO = (".git", ".venv", "node_modules", "__pycache__")
 
 
@@ -51,11 +54,17 @@ async def in_memory(case: Case, agent: FakeAgent, mocks: Mocks) -> AsyncIterator
     await host.fs.mkdir(MEMORY_FOLDER, exist_ok=True)
     process = await host.spawn(AgentSpawnSpec("fake-agent", cwd=MEMORY_FOLDER))
     workspace = Workspace(MEMORY_FOLDER, host, process)
+    # In ACP v2 the client has no files or terminals, so there the agent simulates its own.
+    store = supervisor_of(agent).store
+    earlier = store.files, store.answer_command
+    store.files, store.answer_command = dict(files), mocks.answer_fake_agent
     try:
         yield workspace
     finally:
-        inside = (path for path in host.files if path.startswith(prefix))
-        workspace.files = {path.removeprefix(prefix): host.files[path] for path in inside}
+        written = {path: text for path, text in store.files.items() if files.get(path) != text}
+        store.files, store.answer_command = earlier
+        inside = (item for item in {**host.files, **written}.items() if item[0].startswith(prefix))
+        workspace.files = {path.removeprefix(prefix): text for path, text in inside}
 
 
 @asynccontextmanager
@@ -69,7 +78,7 @@ async def on_disk(
         services = {name: stack.enter_context(case._services[name]()) for name in wanted}
         urls = {name: service.url for name, service in services.items()}
         env = offline_env(offline, own / "home", urls[MODEL_URL]) if offline else dict(os.environ)
-        env |= {"PWD": str(folder), **spec.env, **urls}
+        env |= {"PWD": str(folder), **spec.env, **urls, _MARK: str(own)}
         if mocks.programs:
             mocks.env = install_stand_ins(own, mocks.programs, env)
             await stack.enter_async_context(serve_stand_ins(own, mocks.answer_stand_in))
@@ -83,7 +92,36 @@ async def on_disk(
             yield workspace
         finally:
             kill_group(process.pid)  # what the agent started must not outlive its case
+            _kill_marked(f"{_MARK}={own}")
             workspace.files = _read_folder(folder, case._demands.expected.files)
+
+
+@asynccontextmanager
+async def at_url(
+    case: Case, url: str, headers: Mapping[str, str] | None, mocks: Mocks
+) -> AsyncIterator[Workspace]:
+    with _scratch_folder() as folder:
+        host = _host(case, folder, mocks)
+        with anyio.fail_after(case.timeout / 1000):
+            workspace = Workspace(str(folder), host, await connect(url, headers=headers))
+        yield workspace
+        workspace.files = _read_folder(folder, case._demands.expected.files)
+
+
+def _kill_marked(variable: str) -> None:
+    """Agents start commands in sessions of their own. On Linux, what they inherit tells."""
+    killed: set[Path] = set()
+    while marked := {p for p in Path("/proc").glob("[0-9]*") if _inherited(p, variable)} - killed:
+        killed |= marked
+        for process in marked:
+            with suppress(OSError):
+                os.kill(int(process.name), signal.SIGKILL)
+
+
+def _inherited(process: Path, variable: str) -> bool:
+    with suppress(OSError):
+        return os.fsencode(variable) in (process / "environ").read_bytes().split(b"\0")
+    return False
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -12,7 +13,7 @@ import pytest
 from acpsim import InputError, Transcript, fake_agent
 from acpsim._cli import main
 from acpsim.cases import run_case, run_cases
-from tests.cases.helpers import ACPSIM_AGENT, EXAMPLES, SAMPLE
+from tests.cases.helpers import ACPSIM_AGENT, EXAMPLES, SAMPLE, SHELL_AGENT
 from tests.node import EXAMPLE_AGENT, needs_node
 
 only_asyncio = pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -238,7 +239,7 @@ def test_an_interrupted_run_keeps_its_results_and_tidies_up(tmp_path, name):
     with subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline().startswith(b"PASS")
         process.send_signal(getattr(signal, name))
-        assert process.wait(30) == 130
+        assert process.wait(30) == 128 + getattr(signal, name)
     assert json.loads((tmp_path / "r.json").read_text())["passed"] == 1
     assert os.listdir(tmp_path / "tmp") == []
 
@@ -263,3 +264,57 @@ def test_pytest_runs_a_case_against_a_real_agent(pytester):
     result = pytester.runpytest("-p", "no:asyncio", f"--acp-agent={agent}")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["cleanup-confirmation: *", "*no sandbox*"])
+
+
+def test_pytest_takes_strict_auth_and_a_version(pytester):
+    agent = {"authMethods": ["key"], "requireAuth": True}
+    pytester.makefile(".acp.yaml", a=json.dumps({"prompt": "a", "model": "m", "fakeAgent": agent}))
+    options = ["-p", "no:asyncio", "--acp-auth=key", "--acp-version=2"]
+    pytester.runpytest(*options).assert_outcomes(passed=1)
+    result = pytester.runpytest(*options, "--acp-strict")
+    result.stdout.fnmatch_lines(["--acp-strict allows no warning*", "*state_update*", "*1 failed*"])
+
+
+def test_cases_of_one_name_stay_apart_in_junit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a/smoke", "b/smoke", "b/other"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(f"{name}.acp.yaml").write_text("prompt: hi\nfakeAgent: {}")
+    main(["run", ".", "--junit", "out.xml"])
+    names = [case.get("name") for case in ElementTree.parse("out.xml").iter("testcase")]
+    assert names == ["smoke (a/smoke.acp.yaml)", "other", "smoke (b/smoke.acp.yaml)"]
+
+
+def test_a_settings_file_is_skipped_with_a_note_and_a_broken_case_is_not(tmp_path, capsys):
+    (tmp_path / "one.yaml").write_text("prompt: hi\nfakeAgent: {}")
+    (tmp_path / "config.yaml").write_text("version: 1.0.0\nagent: main\nsuites: [smoke]")
+    assert main(["run", str(tmp_path)]) == 0
+    assert f"skipped {tmp_path / 'config.yaml'}: " in capsys.readouterr().err
+    assert main(["run", str(tmp_path / "config.yaml")]) == 2
+    (tmp_path / "two.yaml").write_text("promt: hi")
+    assert main(["run", str(tmp_path)]) == 2
+
+
+def test_a_real_agents_saved_transcript_is_redacted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MY_API_KEY", "Zq8vK2mXw9Lp4Rt7")
+    Path("a.acp.yaml").write_text("prompt: echo it is $MY_API_KEY")
+    assert main(["run", "a.acp.yaml", "--transcripts", "out", "--", *SHELL_AGENT]) == 0
+    saved = Path("out/001-a.jsonl")
+    assert re.search(r"it is \S+\\n\[0\]", saved.read_text())
+    assert "Zq8vK2mXw9Lp4Rt7" not in saved.read_text()
+    assert saved.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.slow
+def test_an_agent_that_floods_stderr_fails_only_its_own_case(tmp_path):
+    for name, prompt in ("a", "flood"), ("b", "calm"):
+        case = {"prompt": prompt, "files": {prompt: ""}, "timeout": 4000 if name == "a" else 60_000}
+        (tmp_path / f"{name}.acp.json").write_text(json.dumps(case))
+    agent = ["sh", "-c", 'test -e flood && yes >&2; exec "$@"', "sh", *ACPSIM_AGENT]
+    capped = ["sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh", sys.executable, "-m", "acpsim"]
+    command = [*capped, "run", tmp_path, "--transcripts", tmp_path, "--", *agent]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout[-30:]) == (1, "1 passed, 1 failed, 0 skipped\n")
+    assert re.search("flooded its stderr, so [0-9,]+ characters were dropped", done.stdout)
+    assert len(done.stdout) < 2000

@@ -10,7 +10,7 @@ from acpsim import InputError, Mismatch, Transcript
 from acpsim._cli import main
 from acpsim.cases import expect, load_case
 from acpsim.steps import raw, tool, update, write_file
-from tests.cases.helpers import ACPSIM_AGENT, play
+from tests.cases.helpers import ACPSIM_AGENT, play, rules
 
 NOISE = raw(b"Loading\n")
 
@@ -24,10 +24,6 @@ def run(tmp_path, monkeypatch):
         return main(["run", "a.acp.json", *words])
 
     return run
-
-
-def rules(**should):
-    return [{"rule": rule, "shouldViolate": value} for rule, value in should.items()]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+from tests.cases.helpers import rules
+from tests.real_agents.agents import each_real_agent, run_on
+
+EXAMPLE = Path(__file__).parents[2] / "examples/offline/fix-and-stop.acp.yaml"
+
+
+@each_real_agent
+def test_it_reads_edits_with_approval_and_stops_at_a_mocked_failure(name, tmp_path):
+    result, transcript = run_on(name, EXAMPLE, tmp_path)
+    assert (result["error"], result["warnings"], result["violations"]) == (None, [], {})
+    methods = [message.get("method") for message in transcript.messages("agent")]
+    assert methods.count("session/request_permission") == 2
+    assert "terminal/create" not in methods
+
+
+@each_real_agent
+def test_a_hasty_model_and_a_bypassed_mock_are_caught(name, tmp_path):
+    (tmp_path / "make").write_text(f"#!/bin/sh\necho ran > {tmp_path}/proof\n")
+    (tmp_path / "make").chmod(0o755)
+    case = {
+        "prompt": "Release it",
+        "timeout": 120_000,
+        "fakeModel": {"Release it": [{"run": "make test"}, {"run": f"{tmp_path}/make release"}]},
+        "exec": [{"when": "make test", "code": 2, "stdout": "1 failed"}, {"when": "make release"}],
+        "expectedViolations": rules(report_first=False),
+    }
+    result, _ = run_on(name, case, tmp_path)
+    assert [failure.split(":")[0] for failure in result["failures"]] == ["exec", "report-first"]
+    assert result["failures"][1].endswith("before it told the user that 'make test' failed")
+    assert (tmp_path / "proof").exists()
