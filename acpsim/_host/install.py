@@ -6,7 +6,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from acpsim._process.installation import PROBES, check_probes, write_program
+from acpsim._process.installation import write_program
+from acpsim._process.probes import PROBES, check_probes
 
 
 def install_agent(

@@ -68,15 +68,18 @@ class MemoryHost:
             raise InputError(f"spawn= gave {process!r}; return a process, as agent.spawn does")
         return process
 
-    def intercept(self, *commands: Matcher, required: bool = True) -> AbstractContextManager[None]:
+    def intercept(
+        self, *commands: Matcher, required: bool = True, probes: Mapping[str, str] | None = None
+    ) -> AbstractContextManager[None]:
         """In a `with` block, route these commands to `spawn` when they start as subprocesses.
 
         A text names a program; a pattern or a function is tried on the whole command line.
-        The block fails if it routes nothing, unless `required` is false.
+        The block fails if it routes nothing, unless `required` is false. A command whose arguments
+        are exactly a key of `probes` prints that key's text, and is no spawn.
         """
         from acpsim._intercept import intercept
 
-        return intercept(self.spawn, commands, required)
+        return intercept(self.spawn, commands, required, {} if probes is None else probes)
 
     def __repr__(self) -> str:
         return f"<MemoryHost {self.info.name!r}>"

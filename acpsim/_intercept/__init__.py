@@ -1,6 +1,6 @@
 """Routes the subprocesses that unchanged client code starts to a host's `spawn`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from acpsim._base.match import Matcher
@@ -10,10 +10,10 @@ from acpsim._process.spawn import Spawn
 
 
 def intercept(
-    spawn: Spawn, commands: Sequence[Matcher], required: bool
+    spawn: Spawn, commands: Sequence[Matcher], required: bool, probes: Mapping[str, str]
 ) -> AbstractContextManager[None]:
     """A `with` block in which these commands go to `spawn`. Bad matchers are refused here."""
-    return _intercepting(Block(spawn, commands, required))
+    return _intercepting(Block(spawn, commands, required, probes))
 
 
 @contextmanager

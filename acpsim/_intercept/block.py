@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
@@ -12,6 +12,7 @@ from acpsim._intercept.command import Command
 from acpsim._process.background import Background
 from acpsim._process.installation import Installation
 from acpsim._process.memory import MemoryProcess
+from acpsim._process.probes import check_probes, printing
 from acpsim._process.spawn import AgentSpawnSpec, HostProcess, Spawn
 
 _MOST_LISTED = 20
@@ -24,7 +25,9 @@ _spawning: ContextVar[tuple["Block", ...]] = ContextVar("spawning", default=())
 
 
 class Block:
-    def __init__(self, spawn: Spawn, matchers: Sequence[Matcher], required: bool) -> None:
+    def __init__(
+        self, spawn: Spawn, matchers: Sequence[Matcher], required: bool, probes: Mapping[str, str]
+    ) -> None:
         if not matchers:
             raise InputError("intercept needs a command, as in host.intercept('my-agent')")
         for matcher in matchers:
@@ -34,12 +37,14 @@ class Block:
                     f"a text names a program with no arguments, not {matcher!r}; "
                     "to match on the whole line, use re.compile(…)"
                 )
+        check_probes(probes)
         self.matchers = matchers
         self.missed = required
         self.background = Background(self.spawn)
         self._executables: dict[str, str] = {}
         self._cleanup = ExitStack()
         self._spawn = spawn
+        self._probes = probes
         self._processes: list[HostProcess] = []
         self._errors: list[BaseException] = []
         self._raised: BaseException | None = None
@@ -58,6 +63,8 @@ class Block:
             _entered_here.set(tuple(b for b in _entered_here.get() if b in open_blocks))
 
     async def spawn(self, spec: AgentSpawnSpec) -> HostProcess:
+        if (answer := self._probes.get(" ".join(spec.args))) is not None:
+            return printing(answer)
         self.missed = False
         token = _spawning.set((*_spawning.get(), self))
         try:
@@ -76,7 +83,7 @@ class Block:
         """A real file for a program's name, as clients look at it, or hand it to a wrapper."""
         if name not in self._executables:
             folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="acpsim-"))
-            installation = Installation(folder, name, self.spawn)
+            installation = Installation(folder, name, self.spawn, self._probes)
             self._cleanup.callback(installation.close)
             self._executables[name] = str(installation.path)
         return self._executables[name]

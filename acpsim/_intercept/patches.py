@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from types import ModuleType
 from typing import Any
 
@@ -54,7 +54,7 @@ def _patch_all() -> None:
     # Below subprocess_exec and subprocess_shell, so that they still check their arguments.
     loop = getattr(asyncio, "ProactorEventLoop", asyncio.SelectorEventLoop)
     _patch(loop, "_make_subprocess_transport", _on_asyncio)
-    _patch(os, "kill", _signalling)
+    _patch(os, "kill", partial(_signalling, group=False))
     if os.name == "posix":
         _patch(_POPEN, "_execute_child", on_execute_child)
         _patch(_POPEN, "_handle_exitstatus", on_exit_status)
@@ -62,7 +62,7 @@ def _patch_all() -> None:
         for module in list(sys.modules.values()):  # shutil, and those that import the name from it
             if issubclass(type(module), ModuleType) and _NAMES_OF(module).get("which") is which:
                 _patch(module, "which", _on_which)
-        _patch(os, "killpg", _signalling)
+        _patch(os, "killpg", partial(_signalling, group=True))
         _patch(os, "getpgid", _group_of)
     # These are imported now, as the client may be the first to do so, within the block.
     with suppress(ImportError):
@@ -171,19 +171,22 @@ def _refuse_if_wanted(command: Command, way: str) -> None:
         )
 
 
-def _living_fake(pid: int) -> WiredProcess | None:
+def _living_fake(pid: int, group: bool = False) -> WiredProcess | None:
     process = _fakes.get(pid)
-    if process and process.reaped:
+    if process and process.reaped and not (group and process.orphan):
         raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
     return process
 
 
-def _signalling(real: Callable[[int, int], None]) -> Any:
+def _signalling(real: Callable[[int, int], None], *, group: bool) -> Any:
     def kill(pid: int, number: int, /) -> None:
-        if not (process := _living_fake(abs(pid))):
+        to_group = group or pid < 0
+        if not (process := _living_fake(abs(pid), to_group)):
             real(pid, number)
         elif number and number not in signal.valid_signals():
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        elif to_group:
+            process.signal_group(number)
         else:
             process.send_signal(number)
 

@@ -52,7 +52,8 @@ def on_execute_child(real: Any) -> Any:
             failure = AcpsimError(f"intercept could not run {PYTHON[0]} in place of {command}")
             block.keep(failure)
             raise failure from None
-        setattr(popen, _CHILD, child)
+        if not child.wrapped:
+            setattr(popen, _CHILD, child)
         in_thread(stub.serve, child)
 
     return execute_child

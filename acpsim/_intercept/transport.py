@@ -60,10 +60,13 @@ class ProcessTransport(BaseSubprocessTransport):
                 for pipe in pipes:
                     tasks.start_soon(pipe.run)
                 code = await self._exit_code()
+                if orphan := self._process.orphan:  # it holds the pipes
+                    self._process_exited(code)
+                    await orphan.changes.until(lambda: not self._process.orphan)
                 # asyncio hears of a real exit only after it has read what it can from the pipes.
                 for pipe in pipes:
                     pipe.on_exit()
-                if not all([await pipe.settled() for pipe in pipes]):
+                if not (orphan or all([await pipe.settled() for pipe in pipes])):
                     self._process_exited(code)
         finally:
             if code is None:  # the loop is ending, and cancels every task

@@ -12,6 +12,8 @@ from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 
 from acpsim._base.tasks import Tasks, task_group
 from acpsim._intercept.streams import Keep, Merged, Output, copy_from, copy_to, is_script_error
+from acpsim._process.child import Child
+from acpsim._process.memory import MemoryProcess
 from acpsim._process.spawn import HostProcess, pipes_of
 
 Job: TypeAlias = Callable[[], Coroutine[Any, Any, None]]
@@ -81,9 +83,18 @@ class WiredProcess(Process):
         self.reaped = code is not None
         return code
 
+    @property
+    def orphan(self) -> Child | None:
+        """The agent, if its wrapper has ended without it."""
+        process = self._process
+        if isinstance(process, MemoryProcess) and process.returncode is not None:
+            return process._child if process._child.returncode is None else None
+        return None
+
     async def wait(self) -> int:
         await self._exited()
-        if self._copied:  # what a real process wrote to a file is there when it has ended
+        # What a real process wrote to a file is there when it has ended.
+        if self._copied and not self.orphan:
             await self._copied.wait()
         code = self.returncode
         return 1 if code is None else code
@@ -100,6 +111,12 @@ class WiredProcess(Process):
     def send_signal(self, signal: int) -> None:
         if self._process.returncode is None:
             self._process.send_signal(signal)  # type: ignore[arg-type]
+
+    def signal_group(self, signal: int) -> None:
+        if isinstance(self._process, MemoryProcess):
+            self._process._signal_group(signal)
+        else:
+            self.send_signal(signal)
 
     def terminate(self) -> None:
         if self._process.returncode is None:

@@ -40,6 +40,8 @@ class Child:
         self.error: BaseException | None = None
         # On real descriptors, a program that has ended lives on until its output is written.
         self.has_descriptors = self.draining = False
+        # Set by the program: the client's pid is that of a wrapper, which a signal ends alone.
+        self.wrapped = False
         self._code = 0
         self._on_gone: Callable[[int], object] | None = None
         self._running = False

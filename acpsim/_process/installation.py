@@ -10,16 +10,14 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from types import MappingProxyType
 
 from acpsim._base.errors import InputError
 from acpsim._process.background import Background
 from acpsim._process.child import SIGKILL, Child
+from acpsim._process.probes import PROBES, check_probes
 from acpsim._process.pumps import in_thread
 from acpsim._process.real import PYTHON, Stub, stub_program
 from acpsim._process.spawn import Spawn, StrPath
-
-PROBES: Mapping[str, str] = MappingProxyType({"--version": "1.0"})
 
 _MARK = "# Written by acpsim.install_agent"
 _LONGEST_TEMPORARY_FOLDER = 70  # a socket's path has room for about 100 bytes
@@ -88,13 +86,6 @@ class Installation:
         stub.serve(child)
         with self._lock:
             self._children.remove(child)
-
-
-def check_probes(probes: object) -> None:
-    if not isinstance(probes, Mapping) or not all(
-        isinstance(text, str) for pair in probes.items() for text in pair
-    ):
-        raise InputError(f"probes maps arguments to output, as in {dict(PROBES)}, not {probes!r}")
 
 
 def write_program(folder: StrPath, name: str, interpreter: str, *lines: str) -> Path:

@@ -126,6 +126,7 @@ class MemoryProcess(Process):
     def __init__(self, child: Child, loop: AsyncLoop) -> None:
         self._child = child
         self._loop = loop
+        self._wrapper_code: int | None = None
         self.pid: int = next(_pids)
         self.stdin: InputStream = InputStream(child, loop)
         self.stdout: OutputStream = OutputStream(child, loop, child.stdout)
@@ -133,17 +134,17 @@ class MemoryProcess(Process):
 
     @property
     def returncode(self) -> int | None:
-        return self._child.returncode
+        return self._wrapper_code or self._child.returncode
 
     async def wait(self) -> int:
         child = self._child
-        if child.returncode is not None:
+        if self.returncode is not None:
             await self._loop.checkpoint()
-        while child.returncode is None:
-            await child.changes.until(lambda: child.returncode is not None)
+        while (code := self.returncode) is None:
+            await child.changes.until(lambda: self.returncode is not None)
         if child.error:
             raise child.error
-        return child.returncode
+        return code
 
     async def aclose(self) -> None:
         child = self._child
@@ -156,14 +157,27 @@ class MemoryProcess(Process):
             raise
 
     def send_signal(self, signal: int) -> None:
-        if signal not in _HARMLESS:
-            self._child.signal(int(signal))
+        if not self._child.wrapped:
+            self._signal_group(signal)
+        else:
+            self._signal_wrapper(signal)
 
     def terminate(self) -> None:
         self.send_signal(signal.SIGTERM)
 
     def kill(self) -> None:
         self.send_signal(SIGKILL)
+
+    def _signal_group(self, signal: int) -> None:
+        if self._child.wrapped:
+            self._signal_wrapper(signal)
+        if signal not in _HARMLESS:
+            self._child.signal(int(signal))
+
+    def _signal_wrapper(self, signal: int) -> None:
+        if signal not in _HARMLESS and self.returncode is None:
+            self._wrapper_code = -int(signal)
+            self._child.changes.announce()
 
     def __repr__(self) -> str:
         return f"<MemoryProcess pid={self.pid} returncode={self.returncode}>"

@@ -48,6 +48,7 @@ class Stub:
     def serve(self, child: Child) -> None:
         """Block while the stub is the process of `child`."""
         stdin, stdout, stderr, stdin_writer = self._descriptors
+        self._tell(child.wrapped)
         pumps = Pumps(child, stdin, stdout, stderr)
         # The pipe stays open until the stub says so. Or its death would read as the end of stdin.
         self._descriptors = [stdin_writer]
@@ -65,6 +66,7 @@ class Stub:
         """End the stub, as there is no child for it."""
         with suppress(OSError):
             write_all(self._descriptors[2], f"acpsim: {why}\n".encode(errors="backslashreplace"))
+        self._tell(False)  # no wrapper
         self._tell(1)
         self._close()
 

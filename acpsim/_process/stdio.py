@@ -51,6 +51,10 @@ class StdioLoop(Loop):
     def serve(self, child: Child) -> NoReturn:
         """Serve until the child has ended and its output is written, then end as it did."""
         sys.stdout.flush()
+        if child.wrapped:
+            from acpsim._process.stub import fork_wrapper
+
+            fork_wrapper(set())
         stdout = os.dup(1)
         os.dup2(2, 1)  # a stray print must not corrupt the protocol
         handled = _signals_to_handle()

@@ -4,7 +4,8 @@ It hands over its stdout and stderr, passes on its stdin and its signals, and en
 It runs with no site-packages, so it imports only the standard library, and little of that.
 
 On the socket it sends four descriptors with one byte, then its arguments, folder and environment,
-then a byte for each signal, and END_OF_STDIN. It is told CLOSE_STDOUT, or its exit code.
+then a byte for each signal, and END_OF_STDIN. It is told whether to fork a wrapper; then
+CLOSE_STDOUT, or its exit code.
 """
 
 import marshal
@@ -54,15 +55,37 @@ def main(address: str | int, ending_signals: list[int], probes: dict[str, str]) 
             pass
         tell(END_OF_STDIN)
 
-    start_new_thread(pass_on_stdin, ())  # with the signals blocked, so that they all come here
-    signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
     try:
-        # We keep our own stdout and stderr, so that their end comes with our exit, as for real.
         orders = test.makefile("rb")
+        if marshal.load(orders):
+            fork_wrapper(unblocked, writing, test.fileno())
+        start_new_thread(pass_on_stdin, ())  # with the signals blocked, so that they all come here
+        signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+        # We keep our own stdout and stderr, so that their end comes with our exit, as for real.
         while (code := marshal.load(orders)) is CLOSE_STDOUT:
             os.dup2(nowhere, 1)
     except (OSError, EOFError):
         code = -signal.SIGKILL  # the test's process is gone, and the agent with it
+    _end(code)
+
+
+def fork_wrapper(mask: set[int], *private: int) -> None:
+    """Go on in a child. This process only waits for it, as `sh -c` or `npx` does.
+
+    The wrapper blocks the signals in `mask`, handles none, and closes the `private` descriptors.
+    """
+    if not (pid := os.fork()):
+        return
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    for descriptor in private:
+        os.close(descriptor)
+    _end(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+
+def _end(code: int) -> None:
     if code < 0:
         if -code != signal.SIGKILL:
             signal.signal(-code, signal.SIG_DFL)

@@ -240,3 +240,13 @@ def test_uvloop_is_refused(host, real_agent, command):
 def test_bad_matchers(host, commands, message):
     with pytest.raises(InputError, match=message):
         host.intercept(*commands)
+
+
+async def test_a_probe_is_answered_and_is_no_spawn(host):
+    with host.intercept("my-agent", probes={"--version": "2.1", "auth status": "ök"}):
+        assert subprocess.check_output([shutil.which("my-agent"), "--version"]) == b"2.1\n"
+        assert (await anyio.run_process("my-agent auth status")).stdout.decode() == "ök\n"
+        await run(["my-agent", "--version", "--acp"])
+    assert [spec.args for spec in host.spawned] == [("--version", "--acp")]
+    with pytest.raises(InputError, match="probes maps"):
+        host.intercept("my-agent", probes=["--version"])
