@@ -53,7 +53,7 @@ _HOMES = {
     "_host.memory": "MemoryHost memory_host",
     "_host.local": "local_host",
     "_process.messages": "message_stream",
-    "_host.install": "install_agent",
+    "_cli.install": "install_agent",
     "_base.virtual_time": "virtual_time",
     "_agent.agent": "FakeAgent fake_agent",
     "_client.session": "ClientSession Reply",
@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from acpsim._base.errors import AcpsimError, AgentExited, InputError, Mismatch, RpcError
     from acpsim._base.match import sequence
     from acpsim._base.virtual_time import virtual_time
+    from acpsim._cli.install import install_agent
     from acpsim._client.client import FakeClient, fake_client
     from acpsim._client.session import ClientSession, Reply
     from acpsim._connect import connect
@@ -83,7 +84,6 @@ if TYPE_CHECKING:
         Host,
         HostInfo,
     )
-    from acpsim._host.install import install_agent
     from acpsim._host.local import local_host
     from acpsim._host.memory import MemoryHost, memory_host
     from acpsim._judge.rules import Violation
