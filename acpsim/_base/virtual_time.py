@@ -3,14 +3,28 @@
 import asyncio
 import math
 import selectors
+import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from acpsim._base.errors import InputError, suggestion
+from acpsim._base.waiting import Threads, awaited_thread, describe_tasks
 
 _BACKENDS = ("asyncio", "trio")
 _LONGEST_GRACE = 60
+_PATIENCE = 3.0  # real seconds for which nothing happens in a deadlock
+
+_TRIO_IO_COUNTS = ("tasks_waiting_read", "tasks_waiting_write", "tasks_waiting")  # epoll, kqueue
+
+# A note on the latest jump that real work had no chance against, for the failure that follows.
+early_jump: deque[str] = deque(maxlen=1)
+
+
+class Deadlock(BaseException):
+    """No Exception, so that no client swallows it, and anyio's plugin unwinds the test."""
 
 
 def virtual_time(backend: str = "asyncio", *, grace: float = 0) -> tuple[str, dict[str, Any]]:
@@ -18,7 +32,8 @@ def virtual_time(backend: str = "asyncio", *, grace: float = 0) -> tuple[str, di
 
     Only the loop's clock is virtual, not `time.monotonic` or `time.sleep`. It does not wait for
     real threads, processes or sockets, so a timeout around one expires at once. With `grace`, the
-    loop must have been idle for that many real seconds before each jump.
+    loop must have been idle for that many real seconds before each jump. If every task waits and
+    nothing is left to wake one, the run fails after 3 real seconds.
     """
     if backend not in _BACKENDS:
         raise InputError(
@@ -32,7 +47,9 @@ def virtual_time(backend: str = "asyncio", *, grace: float = 0) -> tuple[str, di
         from trio.testing import MockClock
     except ImportError:
         raise InputError("virtual_time('trio') needs trio: pip install trio") from None
-    return backend, {"clock": MockClock(autojump_threshold=grace)}
+    clock = MockClock(autojump_threshold=grace)
+    _TrioWatch(clock)
+    return backend, {"clock": clock}
 
 
 def clock_is_virtual() -> bool:
@@ -45,6 +62,40 @@ def clock_is_virtual() -> bool:
     return isinstance(clock, trio.testing.MockClock) and clock.autojump_threshold < math.inf
 
 
+class _Watch:
+    """Looks at a loop whenever it is idle."""
+
+    def __init__(self) -> None:
+        self._threads = Threads()
+
+    def tasks(self) -> list[tuple[object, object]]:
+        """Each task's coroutine, and on asyncio the future that it waits on."""
+        raise NotImplementedError
+
+    def waits_for_io(self) -> bool:
+        raise NotImplementedError
+
+    def real_work(self) -> str | None:
+        """Something outside the loop that may yet wake it."""
+        if threading.active_count() > 1:
+            awaited = (awaited_thread(*task) for task in self.tasks())
+            if found := next(filter(None, awaited), None) or self._threads.working():
+                return found
+        return "the loop waited for a real socket, pipe or process" if self.waits_for_io() else None
+
+    def before_jump(self, now: float, then: float) -> None:
+        if work := self.real_work():
+            early_jump.append(
+                f"The virtual clock jumped from {now:g} to {then:g} s while {work}\n"
+                "It does not wait for real work, so a timeout may have expired falsely. "
+                "Give it grace=, the real seconds to wait before each jump."
+            )
+
+    def deadlock(self) -> Deadlock:
+        head = "every task waits, and no timer, thread or socket is left to wake one:"
+        return Deadlock("\n  ".join([head, *describe_tasks(task for task, _ in self.tasks())]))
+
+
 class VirtualLoop(asyncio.SelectorEventLoop):
     """An asyncio loop whose clock starts at 0, and moves only by jumps."""
 
@@ -52,7 +103,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def __init__(self, grace: float) -> None:
         self._now = 0.0
-        super().__init__(_JumpingSelector(grace, self._next_timer, self._jump))
+        super().__init__(_JumpingSelector(self, grace))
 
     def time(self) -> float:
         return self._now
@@ -61,33 +112,95 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         # The limit is meant for real threads. On this clock it would expire at once, and warn.
         await super().shutdown_default_executor()
 
-    def _next_timer(self) -> float:
-        return self._scheduled[0].when()
-
     def _jump(self, when: float) -> None:
         self._now = when
         # A timer is due if it is before now plus this, which rounding must not swallow.
         self._clock_resolution = math.ulp(when)
 
 
-class _JumpingSelector(selectors.DefaultSelector):
+class _JumpingSelector(selectors.DefaultSelector, _Watch):
     """Jumps where a loop would sleep until its next timer."""
 
-    def __init__(
-        self, grace: float, next_timer: Callable[[], float], jump: Callable[[float], None]
-    ) -> None:
-        super().__init__()
+    def __init__(self, loop: VirtualLoop, grace: float) -> None:
+        selectors.DefaultSelector.__init__(self)
+        _Watch.__init__(self)
+        self._loop = loop
         self._grace = grace
-        self._next_timer = next_timer
-        self._jump = jump
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if not timeout:
-            return super().select(timeout)
-        when = self._next_timer()
-        if when == math.inf:  # as anyio.sleep_forever sets
-            return super().select(None)
-        events = super().select(self._grace)
-        if not events:
-            self._jump(when)
+        if timeout == 0:
+            return super().select(0)
+        when = self._loop._scheduled[0].when() if timeout else math.inf
+        if when == math.inf:  # no timer, or that of anyio.sleep_forever
+            events = super().select(max(_PATIENCE, self._grace))
+            # A thread may have reported back, and ended, since we last looked.
+            if not (events or self.real_work() or (events := super().select(0))):
+                raise self.deadlock()
+        elif not (events := super().select(self._grace)):
+            self.before_jump(self._loop.time(), when)
+            self._loop._jump(when)
         return events
+
+    def tasks(self) -> list[tuple[object, object]]:
+        tasks = asyncio.all_tasks(self._loop)
+        return [(task.get_coro(), getattr(task, "_fut_waiter", None)) for task in tasks]
+
+    def waits_for_io(self) -> bool:
+        return len(self.get_map()) > 1  # the loop's own wake-up socket is always there
+
+
+class _TrioWatch(_Watch):
+    """Takes over the method that trio calls when it is idle, as MockClock has no subclasses."""
+
+    def __init__(self, clock: Any) -> None:
+        import trio
+
+        super().__init__()
+        self._lowlevel: Any = trio.lowlevel
+        self._clock = clock
+        self._jump: Callable[[], None] = clock._autojump
+        self._idle_since: float | None = None
+        clock._autojump = self._on_idle
+
+    def before_task_step(self, task: object) -> None:
+        """trio calls this, as we are an instrument."""
+        self._idle_since = None
+
+    def tasks(self) -> list[tuple[object, object]]:
+        return [(task.coro, None) for task in self._family(self._lowlevel.current_root_task())]
+
+    def waits_for_io(self) -> bool:
+        io = self._lowlevel.current_statistics().io_statistics
+        waiting: int = sum(getattr(io, name, 0) for name in _TRIO_IO_COUNTS)
+        return waiting > 1  # trio's own wake-up socket is always there
+
+    def _on_idle(self) -> None:
+        seconds = self._lowlevel.current_statistics().seconds_to_next_deadline
+        if seconds < math.inf:
+            now = self._clock.current_time()
+            self.before_jump(now, now + seconds)
+            self._jump()
+        elif self._idle_since is None:
+            self._lowlevel.add_instrument(self)
+            self._idle_since = time.monotonic()
+        elif self.real_work():
+            self._idle_since = time.monotonic()
+        elif time.monotonic() - self._idle_since > _PATIENCE:
+            self._idle_since = None
+            self._interrupt(self.deadlock())
+        if seconds == math.inf:
+            time.sleep(0.0005)  # trio polls meanwhile
+
+    def _interrupt(self, error: BaseException) -> None:
+        """Raise it in the main task as trio raises KeyboardInterrupt, or else in a task below."""
+
+        def fail() -> NoReturn:
+            raise error
+
+        main = self._lowlevel.current_root_task()._runner.main_task
+        if task := next((task for task in self._family(main) if task._abort_func), None):
+            task._attempt_abort(fail)
+
+    def _family(self, task: Any) -> list[Any]:
+        children = (child for nursery in task.child_nurseries for child in nursery.child_tasks)
+        return [task, *(member for child in children for member in self._family(child))]

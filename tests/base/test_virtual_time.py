@@ -204,6 +204,6 @@ async def test_it():
 """
     result = run_pytest(body)
     result.assert_outcomes(failed=1)
-    advice = result.stdout.str().partition("conftest.py:\n")[2].splitlines()[:4]
-    pytester.makeconftest("\n".join(["  import acpsim, asyncio", *advice]))
+    advice = result.stdout.str().partition("conftest.py:\n")[2].splitlines()[:5]
+    pytester.makeconftest("\n".join(["  import acpsim, asyncio, pytest", *advice]))
     run_pytest(body).assert_outcomes(passed=1)
