@@ -5,25 +5,30 @@ from itertools import combinations
 
 from acpsim._agent.agent import fake_agent, supervisor_of
 from acpsim._base.errors import InputError
-from acpsim._explore.trial import MakeAgent, Scenario, run_trial, time_limit
+from acpsim._explore.trial import MakeAgent, Scenario, Trials
 from acpsim._fault import Fault
 
 
 async def shrink_chaos(
-    scenario: Scenario, seed: int, *, agent: MakeAgent = fake_agent, timeout: float | None = None
+    scenario: Scenario,
+    seed: int,
+    *,
+    agent: MakeAgent = fake_agent,
+    timeout: float | None = None,
+    judge: bool = False,
 ) -> list[Fault]:
-    """Find the fewest of a seed's faults under which `await scenario(agent)` still fails.
+    """Find the fewest of a seed's faults under which `scenario(agent)` still fails.
 
     They are returned, and printed as code to paste. Every single fault and pair is tried; past
     that, no one fault of the result can be left out. Raises InputError if the scenario passes
-    under the seed, or fails with no fault at all.
+    under the seed, or fails with no fault at all. A run is as in `sweep_crashes`.
     """
-    limit = time_limit(timeout)
+    trials = Trials(scenario, agent, timeout, judge)
 
     async def fails(faults: Sequence[Fault]) -> bool:
-        return (await run_trial(scenario, agent, faults, limit))[1] is not None
+        return (await trials.run(faults))[1] is not None
 
-    healthy, error = await run_trial(scenario, agent, (), limit)
+    healthy, error = await trials.run(())
     if error:
         raise InputError("the scenario fails with no chaos, so there is nothing to cut") from error
     drawn = supervisor_of(healthy).draw_chaos(seed)

@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 
 from acpsim._base.errors import InputError, Mismatch, printable, shorten
 from acpsim._base.match import Matcher, check_matcher, describe
@@ -40,6 +40,7 @@ class Block:
         check_probes(probes)
         self.matchers = matchers
         self.missed = required
+        self.abandoned = False
         self.background = Background(self.spawn)
         self._executables: dict[str, str] = {}
         self._cleanup = ExitStack()
@@ -128,7 +129,14 @@ class Block:
 def in_order() -> list[Block]:
     """The open blocks, by which has the first claim to a command."""
     blocks = [block for block in reversed(open_blocks.copy()) if block not in _spawning.get()]
-    return sorted(blocks, key=lambda block: block not in _entered_here.get())
+    here = [block for block in blocks if block in _entered_here.get()]
+    return here + [block for block in blocks if block not in here and not block.abandoned]
+
+
+def abandon_blocks(context: Context) -> None:
+    """A thread hangs inside its blocks, which must take no other thread's commands from now on."""
+    for block in context.get(_entered_here, ()):
+        block.abandoned = True
 
 
 def route(started: Command) -> tuple[Block, Command] | None:

@@ -18,7 +18,7 @@ from acpsim._base.runtime import current_loop
 from acpsim._net.guard import Guard
 from acpsim._net.http import GONE, JSON, MAX_HEAD, Channel, HttpError, hang_up
 from acpsim._net.request import Request
-from acpsim._process.background import _SeparateLoop
+from acpsim._process.background import SeparateLoop
 from acpsim._rpc.codec import encode
 
 LOOPBACK = "127.0.0.1"
@@ -43,7 +43,7 @@ class Server:
         name = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
         self.url = f"http://{f'[{name}]' if ':' in name else name}:{listening.getsockname()[1]}"
         ready = threading.Event()
-        options = {"loop_factory": _SeparateLoop}
+        options = {"loop_factory": SeparateLoop}
         run = partial(anyio.run, self._run, listening, ready, backend_options=options)
         self._thread = threading.Thread(
             target=Context().run, args=[run], name=self.url, daemon=True

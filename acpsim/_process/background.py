@@ -16,7 +16,7 @@ from acpsim._process.pumps import in_thread
 from acpsim._process.spawn import AgentSpawnSpec, Spawn
 
 
-class _SeparateLoop(asyncio.SelectorEventLoop):
+class SeparateLoop(asyncio.SelectorEventLoop):
     """Takes no context from the thread that wakes it, which may tell anyio that trio runs."""
 
     def call_soon_threadsafe(  # type: ignore[override]
@@ -35,7 +35,7 @@ def start_loop() -> tuple[AsyncLoop, Callable[[], None]]:
         await over.wait()
 
     def run() -> None:
-        with asyncio.Runner(loop_factory=_SeparateLoop) as runner:
+        with asyncio.Runner(loop_factory=SeparateLoop) as runner:
             runner.run(stay())
 
     in_thread(Context().run, run)

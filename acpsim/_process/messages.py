@@ -64,6 +64,7 @@ class MessageStream:
 def message_stream(process: HostProcess) -> MessageStream:
     """Talk to a process in dicts, through async `send`, `receive` and `close`.
 
-    This is the transport that the official Python SDK's `connect_to_agent` takes.
+    This is the transport that the official Python SDK's `connect_to_agent` takes, from
+    agent-client-protocol 0.12 on.
     """
     return MessageStream(process)
