@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+import os
+import sys
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack
+from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pytest
 
@@ -17,12 +21,13 @@ if TYPE_CHECKING:
     from acpsim._host.memory import MemoryHost
     from acpsim.conversations import SavedConversations
 
-__all__ = ["acp_agent", "acp_conversations", "acp_fault", "acp_host"]
+__all__ = ["acp_agent", "acp_conversations", "acp_fault", "acp_host", "acp_install"]
 
 _AGENTS = pytest.StashKey[list["FakeAgent"]]()
+_Hook: TypeAlias = Callable[..., Generator[None, Any, Any]]
 _MARKERS = (
     "acp_allow(*rules): let the client break these rules against acp_agent",
-    "acp_faults(*names, legality=None, exclude=()): narrow the faults of acp_fault",
+    "acp_faults(*names, legality=None, exclude=(), edition=…): choose the faults of acp_fault",
     "acp_virtual_time(grace=0): run an async test on a clock that jumps when every task waits",
 )
 
@@ -49,10 +54,25 @@ def acp_host(acp_agent: FakeAgent) -> MemoryHost:
 
 
 @pytest.fixture
+def acp_install(
+    acp_agent: FakeAgent, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
+) -> Callable[..., Path]:
+    """`acp_install(name, probes=…)` puts `acp_agent` first on PATH, and returns its path."""
+    folder = tmp_path_factory.mktemp("acp-bin")
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ.get('PATH', os.defpath)}")
+
+    def install(name: str, probes: Mapping[str, str] | None = None) -> Path:
+        return acp_agent.install(folder, name, probes)
+
+    return install
+
+
+@pytest.fixture
 def acp_fault(request: pytest.FixtureRequest) -> Fault:
     """Runs the test once for each fault, which `acp_agent` then has.
 
-    A test that passes without any agent's having fired the fault is skipped.
+    A test that passes without any agent's having fired the fault is skipped. So is one whose
+    agent has a version or a transport that the fault is not for.
     """
     fault: Fault = request.param
     return fault
@@ -68,12 +88,37 @@ def acp_conversations(request: pytest.FixtureRequest) -> SavedConversations:
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addini("acp_edition", "the edition of the faults that acp_fault gives", default="1")
     group = parser.getgroup("acpsim")
     group.addoption(
         "--acp-agent",
         dest="acp_agent_command",
         metavar="COMMAND",
         help="run *.acp.yaml cases against this agent, and not their fake ones",
+    )
+    group.addoption(
+        "--acp-strict",
+        action="store_true",
+        help="fail a case that has a warning, or a key or a rule that is not enforced",
+    )
+    group.addoption(
+        "--acp-auth",
+        metavar="METHOD",
+        help="authenticate by this method before each case; it may start a real log-in",
+    )
+    group.addoption(
+        "--acp-offline",
+        metavar="NAME",
+        help="aim --acp-agent, of this kind, at each case's fakeModel",
+    )
+    group.addoption(
+        "--acp-version",
+        type=int,
+        choices=(1, 2),
+        action="append",
+        dest="acp_versions",
+        metavar="N",
+        help="a protocol version to offer the agent of a case",
     )
     group.addoption(
         "--acp-update-conversations",
@@ -97,13 +142,49 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "acp_fault" in metafunc.fixturenames:
-        from acpsim._pytest import agents as in_pytest
+        from acpsim._pytest import each_fault
 
-        faults = in_pytest.chosen_faults(metafunc.definition)
+        faults = each_fault.chosen(metafunc.definition)
         metafunc.parametrize("acp_fault", faults, indirect=True, ids=[f.name for f in faults])
 
 
-@pytest.hookimpl(wrapper=True)
+def _wrapper(tryfirst: bool = False) -> Callable[[_Hook], _Hook]:
+    """`pytest.hookimpl(wrapper=True)`, which pluggy 1.0 refuses at the start of every run."""
+    if "wrapper" in signature(pytest.hookimpl).parameters:
+        return pytest.hookimpl(wrapper=True, tryfirst=tryfirst)
+
+    def adapt(hook: _Hook) -> _Hook:
+        @wraps(hook)
+        def old_style(*args: Any) -> Generator[None, Any, None]:
+            next(running := hook(*args))
+            outcome = yield
+            try:
+                if outcome.excinfo:
+                    running.throw(outcome.excinfo[1])
+                else:
+                    running.send(outcome.get_result())
+            except StopIteration as end:
+                outcome.force_result(end.value)
+            except BaseException as error:  # to raise it would pass over the other wrappers
+                outcome._excinfo = type(error), error, error.__traceback__
+
+        old_style.__signature__ = signature(hook)  # type: ignore[attr-defined]
+        return pytest.hookimpl(hookwrapper=True, tryfirst=tryfirst)(old_style)
+
+    return adapt
+
+
+@pytest.hookimpl(specname="pytest_runtest_protocol")
+def pytest_run_with_fault(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+    if not _fault_of(item):
+        return None
+    from acpsim._pytest import each_fault
+
+    each_fault.run_and_report(item, nextitem)
+    return True
+
+
+@_wrapper()
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
     agents = item.stash.setdefault(_AGENTS, [])
     try:
@@ -112,7 +193,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
         agents.clear()  # pytest keeps its items to the end, and transcripts can be large
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)  # before anyio hides that a fixture is async
+@_wrapper(tryfirst=True)  # before anyio hides that a fixture is async
 def pytest_fixture_setup(
     fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
 ) -> Generator[None, object, object]:
@@ -127,7 +208,7 @@ def pytest_fixture_setup(
     return (yield)
 
 
-@pytest.hookimpl(wrapper=True)
+@_wrapper()
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     with ExitStack() as stack:
         if marker := item.get_closest_marker("acp_virtual_time"):
@@ -135,12 +216,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
             stack.enter_context(virtual_marker.around_test(marker, item))
         yield
-    fault = getattr(item, "funcargs", {}).get("acp_fault")
-    if fault and not any(fault.name in agent.fired for agent in item.stash[_AGENTS]):
-        pytest.skip(f"the test never reached the fault {fault.name}")
 
 
-@pytest.hookimpl(wrapper=True)
+@_wrapper()
 def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
     try:
         yield
@@ -151,16 +229,33 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
             in_pytest.close_all(agents, item)
 
 
-@pytest.hookimpl(wrapper=True)
+@_wrapper()
 def pytest_runtest_makereport(
-    item: pytest.Item,
+    item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if report.failed and (agents := item.stash.get(_AGENTS, None)):
+    agents = item.stash.get(_AGENTS, [])
+    if fault := _fault_of(item):
+        from acpsim._pytest import each_fault
+
+        each_fault.amend(item, fault, call, report, agents)
+    if clock := sys.modules.get("acpsim._base.virtual_time"):
+        if report.failed:
+            if call.excinfo and call.excinfo.errisinstance(clock.Deadlock):
+                report.longrepr = f"Deadlock: {call.excinfo.value}"  # and no page of asyncio's code
+            report.sections += [("acpsim virtual time", note) for note in clock.early_jump]
+        if call.when == "teardown":
+            clock.early_jump.clear()
+    if report.failed and agents:
         from acpsim._pytest import agents as in_pytest
 
         report.sections += in_pytest.sections(agents)
     return report
+
+
+def _fault_of(item: pytest.Item) -> Fault | None:
+    fault: Fault | None = getattr(getattr(item, "callspec", None), "params", {}).get("acp_fault")
+    return fault
 
 
 def _registering_in(agents: list[Any] | None) -> Generator[None, object, object]:

@@ -1,16 +1,17 @@
-"""What the pytest plugin does for a test that uses acpsim."""
+"""The agents of a test: judged and closed after it, and shown if it fails."""
 
 from inspect import unwrap
 from traceback import walk_tb
-from typing import Any
 
 import pytest
 
 from acpsim._agent.agent import FakeAgent, supervisor_of
-from acpsim._base.errors import InputError, suggestion
-from acpsim._fault import LEGALITIES, Fault
+from acpsim._agent.final_violations import final_violations
+from acpsim._base.errors import InputError, printable, shorten, suggestion
+from acpsim._transcript.drawing.timeline import head_and_tail
 
 _MOST_TRANSCRIPTS = 3
+_MOST_OPEN = 10
 
 
 def allowed_rules(node: pytest.Item) -> set[str]:
@@ -24,21 +25,13 @@ def allowed_rules(node: pytest.Item) -> set[str]:
 
 
 def judge_client(agent: FakeAgent, allowed: set[str]) -> None:
-    for child in supervisor_of(agent).children:
-        if child.stdout.buffer:  # the client owes no answer to what it has not even read
-            child.exit(-9)
-    if broken := [found for found in agent.client_violations if found.rule not in allowed]:
+    if broken := [found for found in final_violations(agent) if found.rule not in allowed]:
         rules = ", ".join(dict.fromkeys(f'"{found.rule}"' for found in broken))
         pytest.fail(
             "\n  ".join(["the client broke the protocol:", *map(str, broken[:20])])
             + f"\nIf that is what the test is about, add @pytest.mark.acp_allow({rules})",
             pytrace=False,
         )
-
-
-def chosen_faults(node: pytest.Item) -> list[Fault]:
-    marker = node.get_closest_marker("acp_faults")
-    return _choose(*marker.args, **marker.kwargs) if marker else _choose()
 
 
 def close_all(agents: list[FakeAgent], item: pytest.Item) -> None:
@@ -61,7 +54,8 @@ def sections(agents: list[FakeAgent]) -> list[tuple[str, str]]:
     found = []
     for number, agent in spawned[-_MOST_TRANSCRIPTS:]:
         supervisor = supervisor_of(agent)
-        lines = [str(agent.transcript)]
+        transcript = agent.transcript
+        lines = [head_and_tail(transcript.events[:], transcript.violations), *_still_open(agent)]
         if faults := supervisor.faults:
             lines.insert(0, f"faults={faults!r}")
         if supervisor.chaos_seed is not None:
@@ -71,14 +65,14 @@ def sections(agents: list[FakeAgent]) -> list[tuple[str, str]]:
     return found
 
 
-def _choose(*named: Any, legality: Any = None, exclude: Any = ()) -> list[Fault]:
-    from acpsim.faults._catalogue import ALL, by_name
-
-    kinds = [legality] if isinstance(legality, str) else legality or LEGALITIES
-    for kind in set(kinds) - set(LEGALITIES):
-        raise InputError(f"acp_faults: unknown legality {kind!r}{suggestion(kind, LEGALITIES)}")
-    left_out = {by_name(name).name for name in ([exclude] if isinstance(exclude, str) else exclude)}
-    faults = [each if isinstance(each, Fault) else by_name(each) for each in named] or ALL
-    if chosen := [f for f in faults if f.legality in kinds and f.name not in left_out]:
-        return chosen
-    raise InputError("acp_faults: no fault is left; give names or a legality that agree")
+def _still_open(agent: FakeAgent) -> list[str]:
+    """Who waits for what: the requests with no answer, and the gates that hold the agent."""
+    traffic = agent.transcript._traffic
+    lines = [
+        f"the {each.side} had no answer to {printable(shorten(each.method))} (event {each.index})"
+        for each in traffic.exchanges
+        if each.is_request and not each.answer
+    ]
+    monitor = supervisor_of(agent).monitor
+    gates = sorted(monitor.reached_gates - monitor.open_gates)
+    return lines[-_MOST_OPEN:] + [f"the agent waited for release({gate!r})" for gate in gates]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,12 +11,13 @@ import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from subprocess import PIPE, Popen
 
 import anyio
 import pytest
 
-from acpsim import AgentSpawnSpec, InputError, Transcript, fake_agent
+from acpsim import AgentSpawnSpec, InputError, Transcript, fake_agent, install_agent
 from acpsim.steps import say, wait
 from tests.intercept.talk import INITIALIZE, OPENING, conversation, parsed
 from tests.wire import ACPSIM, said
@@ -161,3 +163,35 @@ def test_bad_arguments(tmp_path, name, probes, message):
     (tmp_path / "real").write_text("#!/bin/sh\n")
     with pytest.raises(InputError, match=message):
         fake_agent().install(tmp_path, name, probes)
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--fault", "big-fram"], "did you mean 'big-frame'"),
+        (["--falt=crlf"], "unrecognized arguments"),
+        (["--page-size", "0"], "page_size"),
+        (["--help"], "unrecognized arguments"),
+        ([Path("bad.yaml")], "bad.yaml"),
+    ],
+)
+def test_install_agent_checks_its_arguments(tmp_path, monkeypatch, args, message):
+    monkeypatch.chdir(tmp_path)
+    Path("bad.yaml").write_text("version: 1\nscirpt: []")
+    with pytest.raises(InputError, match=message):
+        install_agent(tmp_path, "a", *args)
+    assert not Path("a").exists()
+
+
+def test_install_agent_leaves_files_for_later(tmp_path):
+    install_agent(tmp_path, "a", "in-the-clients-folder.yaml", "--state", tmp_path / "state")
+    with pytest.warns(UserWarning, match="there is no file .*later.yaml"):
+        install_agent(tmp_path, "a", tmp_path / "later.yaml")
+    assert os.listdir(tmp_path) == ["a"]
+
+
+def test_the_fixture_installs_on_the_path(acp_agent, acp_install):
+    assert str(acp_install("my-agent", {"-V": "2"})) == shutil.which("my-agent")
+    assert subprocess.check_output(["my-agent", "-V"]) == b"2\n"
+    assert said(parsed(talk(["my-agent"]).stdout)) == ["hi"]
+    assert len(acp_agent.params_of("session/prompt")) == 1

@@ -1,4 +1,9 @@
+import sys
+from collections import Counter
+
 import pytest
+
+from acpsim import faults
 
 PRELUDE = """
 from unittest import mock
@@ -134,3 +139,94 @@ def test_a_run_that_does_not_use_it_imports_next_to_nothing(pytester):
         """
     )
     pytester.runpytest_subprocess("-p", "no:hypothesispytest").assert_outcomes(passed=1)
+
+
+FAULTS = """
+import asyncio
+
+@pytest.fixture
+def prompts_at_the_end(acp_agent):
+    yield
+    asyncio.run(chat(acp_agent, "hi"))
+
+@pytest.mark.acp_faults("crlf", "load-replay")
+def test_late(prompts_at_the_end, acp_fault):
+    pass
+
+@pytest.mark.acp_faults("crlf")
+def test_fails(acp_agent, acp_fault):
+    acp_agent.configure(script={"hi": [update({"sessionUpdate": f"_{n}"}) for n in range(1200)]})
+    assert asyncio.run(chat(acp_agent, "hi")) == []
+
+@pytest.mark.acp_faults("load-replay")
+@pytest.mark.xfail(strict=True)
+def test_unreached_is_no_unexpected_pass(acp_fault):
+    pass
+
+from acpsim.faults import Fault, Wire
+from acpsim.steps import update
+
+@pytest.mark.acp_faults(
+    Fault("new", "illegal", "", wire=Wire(answer_twice="session/prompt"), versions=[2]),
+    "post-fails",
+)
+def test_misfit(acp_agent, acp_fault):
+    with pytest.raises(Exception):
+        asyncio.run(chat(acp_agent, "hi"))
+"""
+
+
+def test_what_acp_fault_skips_and_says(pytester):
+    pytester.makepyfile(PRELUDE + FAULTS)
+    result = pytester.runpytest_subprocess("-p", "no:hypothesispytest", "-p", "no:asyncio", "-rs")
+    result.assert_outcomes(passed=1, failed=1, skipped=4)
+    result.stdout.fnmatch_lines_random(
+        [
+            "*events left out*",
+            "*never reached the fault load-replay",
+            "*the fault new is for ACP v2, and the agent spoke v1",
+            "*the fault post-fails is for http, and the agent ran on stdio",
+        ]
+    )
+    assert faults.crlf().advice in result.outlines and len(result.outlines) < 200
+
+
+def test_editions(pytester):
+    pytester.makepyfile(
+        """
+        import pytest
+        def test_default(acp_fault): pass
+        @pytest.mark.acp_faults(edition=1)
+        def test_first(acp_fault): pass
+        @pytest.mark.acp_faults(edition=2)
+        def test_second(acp_fault): pass
+        """
+    )
+
+    def counts(*args):
+        items, _ = pytester.inline_genitems("-p", "no:asyncio", *args)
+        return list(Counter(item.originalname for item in items).values())
+
+    second = len(faults.catalogue(2))
+    assert counts() == [39, 39, second] and second > 39
+    assert counts("-o", "acp_edition=2") == [second, 39, second]
+    result = pytester.runpytest_inprocess("-p", "no:asyncio", "-o", "acp_edition=new")
+    result.stdout.fnmatch_lines(["*there is no edition 'new'*"])
+
+
+@pytest.mark.slow
+def test_it_works_on_the_wrappers_of_pluggy_1_0(pytester):
+    pytester.makepyfile(
+        old_pluggy="""
+        import pytest
+        new = pytest.hookimpl
+        def hookimpl(hookwrapper=False, tryfirst=False, specname=None):
+            return new(hookwrapper=hookwrapper, tryfirst=tryfirst, specname=specname)
+        pytest.hookimpl = hookimpl
+        import acpsim.pytest_plugin
+        pytest.hookimpl = new
+        """,
+        test_it=PRELUDE + FAULTS,
+    )
+    result = pytester.run(sys.executable, "-c", "import old_pluggy, pytest; pytest.main([])")
+    result.assert_outcomes(passed=1, failed=1, skipped=4)
