@@ -7,8 +7,8 @@ from subprocess import PIPE, Popen
 import anyio
 import pytest
 
-from acpsim import Fault, fake_agent, memory_host
-from acpsim._fault import Stage, Wire
+from acpsim import fake_agent, memory_host
+from acpsim._fault import Fault, Stage, Wire
 from tests.intercept.talk import INITIALIZE
 from tests.wire import Wire as Client
 
