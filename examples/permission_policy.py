@@ -15,7 +15,8 @@ class PermissionPolicy:
     async def on_message(self, ctx, message, next):
         if message.method != "session/request_permission":
             return await next(message)
-        kind = message.params["toolCall"].get("kind")
+        about = message.params.get("subject") or message.params  # in ACP v2, and in v1
+        kind = about.get("toolCall", {}).get("kind")
         for verdict, kinds in (("reject", ctx.inputs.reject), ("allow", ctx.inputs.allow)):
             if kind not in kinds:
                 continue

@@ -11,7 +11,6 @@ from acpsim._client.responder import withdraw
 from acpsim._client.transport import Transport
 from acpsim._client.version import Version
 from acpsim._protocol.events import (
-    AskPermission,
     Cancel,
     CloseSession,
     Handshake,
@@ -106,15 +105,10 @@ class Connection:
 
     def hear(self, call: Call) -> Meaning | None:
         """What a call from the agent means. An update is added to its turn."""
-        if call.is_request:
-            meaning = self.traffic.dialect.read_call(call.method, call.params)
-            if isinstance(meaning, AskPermission) and (change := self.version.change_in(meaning)):
-                self.traffic.turns.update(change, 0)
-            return meaning
         exchange = self.traffic.take("agent", {"method": call.method, "params": call.params})
         meaning = exchange.meaning if exchange else None
         if type(meaning) is WorkState:
-            self._has_background[meaning.session] = self.version.lists_background(meaning)
+            self._has_background[meaning.session] = meaning.has_background
         return meaning
 
     def crosses_cancel(self, call: Call) -> bool:
@@ -166,7 +160,7 @@ class Connection:
         """The message that was lost may be the one that ended them."""
         for turns in list(self.traffic.turns.open.values()):
             for turn in turns[:]:
-                self.traffic.turns.answer(turn, None, error_to_json(error), 0)
+                self.traffic.turns.end(turn, 0, error=error_to_json(error))
 
     def _cancel_turns(self, session_id: str | None) -> None:
         for call in list(self.transport.peer.incoming.values()):

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Collection
 
-from acpsim._base.errors import INVALID_PARAMS, AcpsimError, RpcError
+from acpsim._base.errors import INVALID_PARAMS, UNSUPPORTED_VERSION, AcpsimError, RpcError
 from acpsim._client.connection import Connection
 from acpsim._client.v1 import calls as v1
 from acpsim._client.version import Request, Version
 from acpsim._protocol.events import Handshake
 from acpsim._protocol.versions import VERSIONS
 from acpsim._rpc.messages import Json
-
-_NO_VERSION_FITS = -32022
 
 
 def calls_for(number: int) -> Version:
@@ -36,7 +34,7 @@ async def negotiate(
         try:
             answer, _ = await connection.ask(method, params)
         except RpcError as error:
-            if error.code in (_NO_VERSION_FITS, INVALID_PARAMS) and asked == max(versions):
+            if error.code in (UNSUPPORTED_VERSION, INVALID_PARAMS) and asked == max(versions):
                 _suggest(error, [number for number in VERSIONS if number > asked], versions)
             failures.append(error)
             continue

@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias
 
 from acpsim._base.tasks import Tasks
 from acpsim._host.contract import Host
-from acpsim._protocol.events import AskPermission, Opening, ToolChange, WorkState
+from acpsim._protocol.events import Opening
 from acpsim._rpc.messages import Json
 
 Request: TypeAlias = tuple[str, Json]
@@ -39,9 +39,3 @@ class Version(Protocol):
 
     def serve(self, host: Host, tasks: Tasks, folder_of: FolderOf) -> Handlers:
         """The methods that a host answers."""
-
-    def change_in(self, question: AskPermission) -> ToolChange | None:
-        """The change to a tool call that a request for permission counts as."""
-
-    def lists_background(self, state: WorkState) -> bool:
-        """Whether the session has work that a cancel does not stop."""

@@ -38,6 +38,7 @@ class Dialect:
     unstable: ClassVar[dict[str, Method]]
     renamed_pages: ClassVar[dict[str, str]] = {}  # of the spec, since v1
     ids_must_differ: ClassVar[bool] = False
+    asking_updates: ClassVar[bool] = False  # the tool call that a permission is asked for
 
     def __init__(self) -> None:
         self.shape = cache(self._load_shape)

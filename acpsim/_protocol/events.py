@@ -37,7 +37,10 @@ class OpenSession(Meaning):
 
 
 class Prompt(Meaning):
+    """One that repeats the `key` of an earlier one is a retry."""
+
     blocks: list[Any]
+    key: str = ""
 
 
 class Cancel(Meaning):
@@ -66,11 +69,12 @@ class Update(Meaning):
 
 
 class WorkState(Update):
-    """The session works, or has stopped working."""
+    """The session works, or has stopped working. Background work outlives a cancel."""
 
     works: bool
     stop_reason: str | None
     error: Json | None
+    has_background: bool = False
 
 
 class Chunk(Update):

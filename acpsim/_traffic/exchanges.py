@@ -93,6 +93,9 @@ class Connection:
         exchange.turn = self.running(events.session_of(params))
         if isinstance(meaning, events.Update) and side == "agent":
             self.turns.update(meaning, index)
+        elif isinstance(meaning, events.AskPermission) and side == "agent":
+            if self.dialect.asking_updates and meaning.tool.id:
+                self.turns.update(meaning.tool, index)
         elif exchange.turn and isinstance(meaning, events.Cancel | events.CloseSession):
             exchange.turn.cancelled = True
         return exchange

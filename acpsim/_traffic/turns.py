@@ -17,7 +17,8 @@ from acpsim._traffic.content import Content
 class Turn(msgspec.Struct, eq=False):
     """A prompt with its updates and its ending. `began` and `ended` are indexes of events.
 
-    One that has `joined` the session's work ends with that work.
+    One that has `joined` the session's work ends with that work. A tool's change that has no
+    `kind` came in a request for permission.
     """
 
     session: str | None
@@ -30,6 +31,7 @@ class Turn(msgspec.Struct, eq=False):
     accepted: bool = False
     joined: bool = False
     cancelled: bool = False
+    key: str = ""
 
     def content(self) -> Content:
         return Content(self.updates)
@@ -40,6 +42,7 @@ class _Work(msgspec.Struct):
 
     is_on: bool = False
     prompts: dict[str | None, events.WorkState | None] = {}
+    keys: dict[str, str] = {}  # with the id of the message that each one got
 
 
 class Turns:
@@ -52,7 +55,7 @@ class Turns:
         return self.open[session][0] if session in self.open else None
 
     def begin(self, prompt: events.Prompt, index: int) -> Turn:
-        turn = Turn(prompt.session, prompt.blocks, index)
+        turn = Turn(prompt.session, prompt.blocks, index, key=prompt.key)
         self.open.setdefault(prompt.session, []).append(turn)
         return turn
 
@@ -61,13 +64,17 @@ class Turns:
     ) -> None:
         if not isinstance(how, events.Accepted):
             reason = how.stop_reason if isinstance(how, events.TurnEnded) else None
-            self._end(turn, index, reason, error)
+            self.end(turn, index, reason, error)
             return
         work = self._work[turn.session]
         turn.accepted = True
+        if turn.key:
+            if work.keys.get(turn.key) == how.message_id:  # a retry, which starts no work
+                self.end(turn, index)
+            work.keys[turn.key] = how.message_id
         turn.joined |= work.is_on
         if ending := work.prompts.pop(how.message_id, None):  # the answer came after the work
-            self._end(turn, index, ending.stop_reason, ending.error)
+            self.end(turn, index, ending.stop_reason, ending.error)
 
     def update(self, update: events.Update, index: int) -> None:
         turns = self.open.get(update.session, [])
@@ -94,10 +101,12 @@ class Turns:
             # An `idle` before the work is a snapshot, unless it answers a cancel.
             is_cancel = state.stop_reason == "cancelled"
             for turn in [t for t in turns if t.joined or (is_cancel and t.cancelled)]:
-                self._end(turn, index, state.stop_reason, state.error)
+                self.end(turn, index, state.stop_reason, state.error)
         work.is_on = state.works
 
-    def _end(self, turn: Turn, index: int, reason: str | None, error: Json | None) -> None:
+    def end(
+        self, turn: Turn, index: int, reason: str | None = None, error: Json | None = None
+    ) -> None:
         if turn.ended is None:
             turn.ended, turn.stop_reason, turn.error = index, reason, error
             self.open[turn.session].remove(turn)

@@ -14,7 +14,7 @@ from anyio.lowlevel import checkpoint
 
 from acpsim._base.runtime import Changes
 from acpsim._process.pipe import CAPACITY, Pipe
-from acpsim._protocol.events import Cancel, Meaning
+from acpsim._protocol.events import Cancel, Meaning, Prompt
 from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import MAX_LINE
 from acpsim._rpc.messages import Json
@@ -162,6 +162,8 @@ class MessageQueue:
             new.kind = "request" if asks else "cancel" if cancels else "notification"
         elif message and (exchange := self.traffic.take(self.sender, message)):
             new.kind, new.answers = "answer", exchange
+            if exchange.turn and isinstance(exchange.meaning, Prompt):
+                self.traffic.turns.end(exchange.turn, 0)  # it is shown no update that would end it
             awaited = self.awaited.get(exchange)
             if awaited and awaited.origin.kind != "request":  # it may be holding up this queue
                 awaited.answer = line

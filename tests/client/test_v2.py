@@ -4,7 +4,8 @@ import anyio
 import pytest
 
 from acpsim import AcpsimError, RpcError, fake_agent, fake_client, memory_host
-from acpsim.steps import hang, raw
+from acpsim.conversations import Conversation
+from acpsim.steps import fail, hang, raw, say, stop, think, tool
 from tests.client.peers import SPEC, line, opened, update_line
 
 pytestmark = pytest.mark.anyio
@@ -83,10 +84,39 @@ async def test_a_question_updates_its_tool_call():
     change = {"toolCallId": "t", "title": "B", "rawInput": None}
     ask = question(subject={"type": "tool_call", "toolCall": change})
     agent = answering(ACK, RUNNING, update_line("s", first), ask, DONE)
-    async with opened(agent, versions=[2]) as (_, session):
+    async with opened(agent, versions=[2]) as (client, session):
         reply = await session.prompt("go")
     assert reply.tool_calls == [{"toolCallId": "t", "title": "B"}]
     assert reply.updates == session.updates
+    assert Conversation.from_transcript(client.transcript).messages[-1].data == reply.tool_calls[0]
+
+
+async def test_a_retry_holds_up_no_later_prompt():
+    async with opened(fake_agent(versions=[2]), versions=[2]) as (client, session):
+        blocks = [{"type": "text", "text": "one"}]
+        params = {"sessionId": session.id, "prompt": blocks, "idempotencyKey": "k"}
+        first = await client.request("session/prompt", params)
+        await session.wait_for("state_update", 2)
+        assert await client.request("session/prompt", params) == first
+        with anyio.fail_after(10):
+            assert (await session.prompt("two")).text == "two"
+
+
+async def test_a_reply_means_the_same_in_both_versions():
+    async def replies(version):
+        go = [think("hm"), say("abc", chunk_size=1), tool("A", kind="edit", ask=True), say("d")]
+        script = {"go": go, "no": stop("refusal"), "fail": fail("quota", code=7)}
+        options = {"script": script, "modes": ["ask", "code"], "auth_methods": ["key"]}
+        agent = fake_agent(versions=[1, 2], **options)
+        async with opened(agent, versions=[version], auth=True) as (client, session):
+            await session._set_mode("code")
+            with pytest.raises(RpcError, match=r"quota \(7\)"):
+                await session.prompt("fail")
+            found = [await session.prompt(text) for text in ("go", "no")]
+        assert client.transcript.violations == client.transcript.warnings == []
+        return [(reply.text, reply.stop_reason, reply.tool_calls) for reply in found]
+
+    assert await replies(2) == await replies(1)
 
 
 @pytest.mark.parametrize("background", [[], [{"type": "tool_call", "toolCallId": "t"}]])

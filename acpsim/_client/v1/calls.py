@@ -9,7 +9,7 @@ from acpsim._client.v1 import files
 from acpsim._client.v1.terminals import Terminals
 from acpsim._client.version import INFO, FolderOf, Handlers, Request
 from acpsim._host.contract import Host
-from acpsim._protocol.events import AskPermission, Opening, WorkState, field
+from acpsim._protocol.events import Opening, field
 from acpsim._rpc.messages import Json
 
 OPTION_ID = "id"
@@ -68,14 +68,6 @@ def serve(host: Host, tasks: Tasks, folder_of: FolderOf) -> Handlers:
         "terminal/kill": terminals.kill,
         "terminal/release": terminals.release,
     }
-
-
-def change_in(question: AskPermission) -> None:
-    return None
-
-
-def lists_background(state: WorkState) -> bool:
-    return False
 
 
 def _merged(base: Json, changes: Mapping[str, Any]) -> Json:

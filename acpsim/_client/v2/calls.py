@@ -6,7 +6,7 @@ from acpsim._base.tasks import Tasks
 from acpsim._client.v1 import calls as v1
 from acpsim._client.version import INFO, FolderOf, Handlers, Request
 from acpsim._host.contract import Host
-from acpsim._protocol.events import AskPermission, Opening, ToolChange, WorkState
+from acpsim._protocol.events import Opening
 from acpsim._rpc.messages import Json
 
 OPTION_ID = "configId"
@@ -53,14 +53,6 @@ def set_option(session_id: str, name: str, value: str | bool) -> Request:
 
 def serve(host: Host, tasks: Tasks, folder_of: FolderOf) -> Handlers:
     return {}
-
-
-def change_in(question: AskPermission) -> ToolChange | None:
-    return question.tool if question.tool.id else None
-
-
-def lists_background(state: WorkState) -> bool:
-    return bool(state.fields.get("background"))
 
 
 def _as_objects(offered: Json) -> Json:

@@ -38,7 +38,7 @@ class DialectV2(DialectV1):
     methods = METHODS
     unstable = UNSTABLE
     renamed_pages: ClassVar = {"prompt-turn": "prompt-lifecycle", "subagents": "schema"}
-    ids_must_differ = True
+    ids_must_differ = asking_updates = True
     offer_keys = ("capabilities", "capabilities")
     agent_lacks = staticmethod(capabilities.agent_lacks)
     client_lacks = staticmethod(capabilities.client_lacks)
@@ -49,6 +49,8 @@ class DialectV2(DialectV1):
         meaning = super().read_call(method, params)
         if isinstance(meaning, events.OpenSession) and field(dict, params, "replayFrom"):
             meaning.how = "load"
+        elif isinstance(meaning, events.Prompt):
+            meaning.key = field(str, params, "idempotencyKey")
         elif isinstance(meaning, events.AskPermission):
             meaning.tool = _subject(params)
         elif isinstance(meaning, events.UseTerminal):
@@ -70,7 +72,8 @@ class DialectV2(DialectV1):
                 works = state in ("running", "requires_action")
                 if works or state == "idle":
                     error = field(dict, update, "error") or None
-                    return events.WorkState(*about, works, reason or None, error)
+                    background = bool(field(list, update, "background"))
+                    return events.WorkState(*about, works, reason or None, error, background)
             case "tool_call_update":
                 return _upsert(session, kind, update)
             case "tool_call_content_chunk":
