@@ -41,7 +41,7 @@ class IdPatterns(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Each has `{{n}}`, `{{uuid}}`, `{{uuid7}}` or `{{hex}}`. In v1, messages need no id."""
 
     session: str | None = None
-    tool_call: str | None = None
+    tool: str | None = None
     message: str | None = None
 
     def __post_init__(self) -> None:
@@ -89,7 +89,7 @@ class AgentOptions(TypedDict, total=False):
     models: Sequence[str | Json]
     usage: bool | Json
     reject_busy: str | None
-    id_patterns: Mapping[Literal["session", "tool_call", "message"], str]
+    id_patterns: Mapping[Literal["session", "tool", "message"], str]
     permission_options: Sequence[Json] | Mapping[KindOrDefault, Sequence[Json]]
     tool_phases: Sequence[str | Json] | Mapping[KindOrDefault, Sequence[str | Json]]
     own_tools: Sequence[OwnTool]

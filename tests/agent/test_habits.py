@@ -161,7 +161,7 @@ async def test_chunks_have_an_id_and_meta():
 
 
 async def test_ids_follow_patterns_and_are_the_same_in_every_run():
-    patterns = {"session": "{{uuid7}}", "tool_call": "{{name}}_{{n}}", "message": "{{uuid}}"}
+    patterns = {"session": "{{uuid7}}", "tool": "{{name}}_{{n}}", "message": "{{uuid}}"}
     runs = []
     for _ in range(2):
         agent = fake_agent(id_patterns=patterns, default=["a", "b", tool("T", name="grep"), "c"])
@@ -325,7 +325,7 @@ async def test_values_outside_the_protocol_and_bytes_on_stderr():
 async def test_a_file_says_the_same(tmp_path):
     (path := tmp_path / "agent.yaml").write_text("""
         fillPayloads: true
-        idPatterns: {toolCall: "call_{{hex}}"}
+        idPatterns: {tool: "call_{{hex}}"}
         toolPhases: {edit: [inProgress, {send: ask, fields: [kind, raw_input]}]}
         reactions: {afterTool: Done}
         default:
@@ -347,7 +347,7 @@ async def test_a_file_says_the_same(tmp_path):
     )
     in_python = fake_agent(
         fill_payloads=True,
-        id_patterns={"tool_call": "call_{{hex}}"},
+        id_patterns={"tool": "call_{{hex}}"},
         tool_phases={"edit": ["in_progress", {"send": "ask", "fields": ["kind", "rawInput"]}]},
         reactions={"after_tool": "Done"},
         default=[say("Hi", message_id="1", _meta={"a": 1}), edit],
@@ -364,7 +364,7 @@ async def test_a_file_says_the_same(tmp_path):
         ({"reactions": {"cancel": hang}}, "must be called"),
         ({"default": 3}, "default: 3 is no step"),
         ({"id_patterns": {"session": "s"}}, "ids must differ"),
-        ({"id_patterns": {"tool": "{{n}}"}}, "unknown field"),
+        ({"id_patterns": {"call": "{{n}}"}}, "unknown field"),
         ({"tool_phases": ["ask"]}, "begins with an update"),
         ({"tool_phases": ["pending", "end", "ask"]}, "only last"),
         ({"tool_phases": {"edti": []}}, "edti"),

@@ -13,10 +13,10 @@ from acpsim._files.document import Node, refuse_key
 from acpsim._files.typed import is_blank
 from acpsim.steps import Step
 
-_MAKERS: dict[str, Callable[..., Step]] = {
+MAKERS: dict[str, Callable[..., Step]] = {
     fold(name): getattr(steps, name) for name in steps.__all__ if name.islower()
 }
-_PARAMETERS = {name: inspect.signature(maker).parameters for name, maker in _MAKERS.items()}
+PARAMETERS = {name: inspect.signature(maker).parameters for name, maker in MAKERS.items()}
 
 STEP_LISTS = (steps.Steps, "Steps | None")
 
@@ -54,12 +54,12 @@ def _text_or_step(node: Node) -> Step:
         raise node.expected("a text or a step", "; write [] for none")
     text: str = node.read(str)
     name = fold(text)
-    if name in _MAKERS and re.fullmatch(r"[a-z][\w-]*\w", text) and not _needs_arguments(name):
-        return _MAKERS[name]()
+    if name in MAKERS and re.fullmatch(r"[a-z][\w-]*\w", text) and not needs_arguments(name):
+        return MAKERS[name]()
     if meant := _meant_step(text):
-        spelt = camel_case(_MAKERS[meant].__name__)
-        forms = [f"`{spelt}`"] * (not _needs_arguments(meant))
-        forms += [f"`{spelt}: {first.upper()}`" for first in list(_PARAMETERS[meant])[:1]]
+        spelt = camel_case(MAKERS[meant].__name__)
+        forms = [f"`{spelt}`"] * (not needs_arguments(meant))
+        forms += [f"`{spelt}: {first.upper()}`" for first in list(PARAMETERS[meant])[:1]]
         raise node.error(
             f"{shorten(repr(text))} looks like a step; write {' or '.join(forms)} for that, "
             "or put `say: ` in front to send it as text"
@@ -70,7 +70,7 @@ def _text_or_step(node: Node) -> Step:
 def _meant_step(text: str) -> str | None:
     """The step that a text is a near miss of: `sleep`, `crash(1)`, `sleep 2`, `say:hi`, `Hang`."""
     call = re.fullmatch(r"([a-z][\w-]*)(\(.*\)|:\S.*| -?[\d.]+)?", text)
-    if call and fold(call[1]) in _MAKERS and fold(call[1]) not in _ALSO_TEXTS:
+    if call and fold(call[1]) in MAKERS and fold(call[1]) not in _ALSO_TEXTS:
         return fold(call[1])
     if not re.fullmatch(r"[\w-]{3,15}|close std\w+", text):
         return None
@@ -78,8 +78,8 @@ def _meant_step(text: str) -> str | None:
     return next(iter(shuffled or get_close_matches(fold(text), _DRASTIC, 1, 0.85)), None)
 
 
-def _needs_arguments(name: str) -> bool:
-    return any(p.default is p.empty and p.kind != p.VAR_KEYWORD for p in _PARAMETERS[name].values())
+def needs_arguments(name: str) -> bool:
+    return any(p.default is p.empty and p.kind != p.VAR_KEYWORD for p in PARAMETERS[name].values())
 
 
 def _step(node: Node) -> Step:
@@ -87,7 +87,7 @@ def _step(node: Node) -> Step:
     entries = node.entries()
     key = _step_key(node, entries)
     name, head = fold(key), entries.pop(key)
-    parameters = _PARAMETERS[name]
+    parameters = PARAMETERS[name]
     first = next(iter(parameters.values()), None)
     given: dict[str, Node] = {}
     members = list(entries.items())
@@ -110,9 +110,9 @@ def _step(node: Node) -> Step:
 
 
 def _step_key(node: Node, entries: dict[str, Node]) -> str:
-    keys = [key for key in entries if fold(key) in _MAKERS]
+    keys = [key for key in entries if fold(key) in MAKERS]
     # `ask` is a step, and also an argument of `tool`.
-    arguments = {fold(name) for key in keys for name in _PARAMETERS[fold(key)] if name != key}
+    arguments = {fold(name) for key in keys for name in PARAMETERS[fold(key)] if name != key}
     keys = [key for key in keys if fold(key) not in arguments]
     if len(keys) > 1:
         raise entries[keys[1]].error(f"this is a second step after {keys[0]}; begin each with '- '")
@@ -123,7 +123,7 @@ def _step_key(node: Node, entries: dict[str, Node]) -> str:
     key, member = next(iter(entries.items()))
     if fold(key) == "sequence":
         raise member.error("a sequence is a list of whole answers, and cannot be inside one")
-    names = [camel_case(maker.__name__) for maker in _MAKERS.values()]
+    names = [camel_case(maker.__name__) for maker in MAKERS.values()]
     raise member.error(
         f"unknown step {shorten(repr(key))}{suggestion(camel_case(key), names)} "
         "(a text with ': ' in it needs quotes)"
@@ -132,12 +132,12 @@ def _step_key(node: Node, entries: dict[str, Node]) -> str:
 
 def _says_nothing(head: Node, name: str) -> bool:
     """Whether a step's value stands for no argument, as in `hang:` and `crash: true`."""
-    return not _needs_arguments(name) and (head.is_null or str(head.value).lower() == "true")
+    return not needs_arguments(name) and (head.is_null or str(head.value).lower() == "true")
 
 
 def _parameter(name: str, spelt: str, member: Node) -> str | None:
     """The parameter that a key spells, or None for a field that goes to the wire."""
-    parameters = _PARAMETERS[name]
+    parameters = PARAMETERS[name]
     named = {fold(p.name): p.name for p in parameters.values() if p.kind != p.VAR_KEYWORD}
     if "steps" in named:
         named["do"] = "steps"
@@ -152,7 +152,7 @@ def _parameter(name: str, spelt: str, member: Node) -> str | None:
 
 def _call(head: Node, name: str, given: dict[str, Node], extra: dict[str, Any]) -> Step:
     args, keywords = [], {}
-    for parameter in _PARAMETERS[name].values():
+    for parameter in PARAMETERS[name].values():
         node = given.get(parameter.name)
         if parameter.kind == parameter.VAR_KEYWORD:
             continue
@@ -165,7 +165,7 @@ def _call(head: Node, name: str, given: dict[str, Node], extra: dict[str, Any]) 
             args += [_argument(item, parameter) for item in node.items()]
         else:
             args.append(_argument(node, parameter))
-    return _MAKERS[name](*args, **keywords, **extra)
+    return MAKERS[name](*args, **keywords, **extra)
 
 
 def _argument(node: Node, parameter: inspect.Parameter) -> Any:

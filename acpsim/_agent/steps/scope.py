@@ -85,7 +85,7 @@ class Scope(msgspec.Struct):
 
     def new_call_id(self, name: str = "other") -> str:
         connection = self.request.connection
-        pattern = connection.options.id_patterns.tool_call
+        pattern = connection.options.id_patterns.tool
         return next_id(connection.store, "tool call", pattern, "call").replace("{{name}}", name)
 
     def message_id(self, role: Role, named: str | None = None) -> str:
