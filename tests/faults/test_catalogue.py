@@ -45,7 +45,7 @@ def converse(chosen, version=1, backend="asyncio"):
 def test_the_editions():
     newest = faults.catalogue()
     assert (faults.catalogue(1), faults.catalogue(2), len(faults.ALL)) == (faults.ALL, newest, 39)
-    assert [fault.edition for fault in newest if fault not in faults.ALL] == [2] * 54
+    assert [fault.edition for fault in newest if fault not in faults.ALL] == [2] * 55
     assert len({fault.name for fault in newest}) == len(newest)
     assert all(getattr(faults, f.name.replace("-", "_"))() == f for f in newest)
 

@@ -1,6 +1,9 @@
 """How bytes and processes behave: sizes, boundaries, stderr and delays."""
 
-from acpsim._fault import Send
+from collections.abc import Callable
+from typing import Any
+
+from acpsim._fault import Send, Stage
 from acpsim._protocol.v1.capabilities import OPENS_SESSION
 from acpsim.faults._making import (
     COMMANDS,
@@ -13,6 +16,7 @@ from acpsim.faults._making import (
     after,
     before,
     fault,
+    owes,
     staged,
     wire,
 )
@@ -224,3 +228,29 @@ def line_separator(*, spawns: Spawns = None) -> Parts:
 )
 def stderr_bytes(*, spawns: Spawns = None) -> Parts:
     return before(stderr(b"warning: caf\xe9 \xff\xfe\n"), _log(500_000))
+
+
+class _Wrapper(Stage):
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.process.child.wrapped = True
+
+    def on_start(self, start: Callable[[], None]) -> None:
+        self.fire()
+        start()
+
+    def on_shutdown(self, seconds: Callable[[], float | None]) -> float | None:
+        return float(self.setting)
+
+
+@fault(
+    "legal",
+    "the command is a wrapper, and its child holds the pipes and outlives it",
+    "Only the wrapper is killed, or the end of the pipes is awaited; start the agent in a process "
+    "group of its own, and signal the group.",
+    edition=2,
+    transports=STDIO,
+)
+def wrapper(seconds: Seconds = 60, *, spawns: Spawns = None) -> Parts:
+    """The child lives `seconds` past the end of stdin, unless its process group gets a signal."""
+    return staged(_Wrapper, seconds) | owes(ends_agent=True, ends_first=True)
