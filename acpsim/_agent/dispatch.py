@@ -6,6 +6,7 @@ from functools import partial
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any
 
+from acpsim._agent.admission import admit, admit_supplied, is_offered, refuse_if_busy
 from acpsim._agent.connection import Connection
 from acpsim._agent.request import Method, Request, Version
 from acpsim._agent.scheduler import Cancelled, Work
@@ -15,14 +16,10 @@ from acpsim._agent.steps.interpreter import answer_to_cancel
 from acpsim._agent.steps.scope import Answered, Scope
 from acpsim._agent.versions import first_version, negotiate
 from acpsim._base.errors import (
-    INTERNAL_ERROR,
-    METHOD_NOT_FOUND,
     REQUEST_CANCELLED,
     RpcError,
-    shorten,
 )
 from acpsim._protocol.events import session_of
-from acpsim._rpc.messages import Json
 from acpsim._rpc.peer import Call
 
 if TYPE_CHECKING:
@@ -49,10 +46,10 @@ class Dispatcher:
     def serve(self, call: Call) -> None:
         connection, version = self._connection, self._version
         method = version.methods.get(call.method, _UNKNOWN)
-        if method.unstable and not _is_offered(method, connection):
+        if method.unstable and not is_offered(method, connection):
             method = _UNKNOWN  # so that a hook can define it
         elif method.role == "handshake":
-            recorded = getattr(self.replay, "protocol_version", 1) if self.replay else None
+            recorded = self.replay.protocol_version if self.replay else None
             try:
                 version = self._version = negotiate(connection, version, call.params, recorded)
             except RpcError as error:
@@ -80,10 +77,10 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
         supplied = claim or method is _UNKNOWN or call.method in behaviour.methods
         if supplied and method.begin:  # the user or the recording has the whole say
             method = request.method = Method(method.role)
-        params = _admit_supplied(request, bool(claim)) if supplied else _admit(request)
+        params = admit_supplied(request, bool(claim)) if supplied else admit(request)
         if method.role == "prompt":
             if (session := request.known_session) and session.id in connection.turns:
-                _refuse_if_busy(connection)
+                refuse_if_busy(connection)
                 yield connection.turns.join(request, session.id)
             begin_turn(request, params.get("prompt", []))
         elif method.role == "handshake":
@@ -129,48 +126,6 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
         Scope(request).update(request.version.commands(connection.options))
     if hooks and not failed:
         yield from hooks.play("after")
-
-
-def _admit(request: Request) -> Json:
-    """Refuse a call that the agent would not take. Gives the params, less what is forgiven."""
-    options, method, name = request.connection.options, request.method, request.call.method
-    if method.offered_by and not _is_offered(method, request.connection):
-        hint = f"this agent does not offer it; see the option {method.offered_by[0]}"
-        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {name}: {hint}")
-    if (method.role == "cancel") == request.call.is_request:
-        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {name} is a notification, with no id")
-    params = request.params = request.version.dialect.accept_params(name, request.params)
-    if options.require_auth:
-        request.require_login()
-    if method.admit:
-        method.admit(request)
-    return params
-
-
-def _is_offered(method: Method, connection: Connection) -> bool:
-    options, later = connection.options, connection.offered_later
-    return any(getattr(options, name) or name in later for name in method.offered_by)
-
-
-def _refuse_if_busy(connection: Connection) -> None:
-    if (message := connection.options.reject_busy) is not None:
-        connection.faults.note_use_of("reject_busy")
-        raise RpcError(INTERNAL_ERROR, message)
-
-
-def _admit_supplied(request: Request, recorded: bool) -> Json:
-    """Admit a call that the user or a recording answers. Gives what is valid of its params."""
-    connection, name, params = request.connection, request.call.method, request.params
-    behaviour = connection.behaviour
-    if not recorded and name not in behaviour.methods and name not in behaviour.hooks:
-        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {shorten(name)}")
-    request.require_login()
-    if (named := session_of(params)) is not None and not request.known_session:
-        request.known_session = connection.find_session(named, str(params.get("cwd", "/")))
-    try:
-        return request.version.dialect.accept_params(name, params)
-    except RpcError:
-        return {}
 
 
 def _adopt(request: Request, result: Any) -> None:

@@ -119,7 +119,7 @@ class Supervisor:
             number = self.store.count("spawn")
             log = self.transcript._log(number, loop.now)
             if self._writer:
-                log = _CopyingLog(log, self._writer.log(loop.now))
+                log = _CopyingLog(log, self._writer.log(loop.now), self._give_up_writing)
             log.add(
                 "client",
                 "spawn",
@@ -169,6 +169,12 @@ class Supervisor:
             monitor.reached_gates.clear()
             monitor.used_rules.clear()
 
+    def _give_up_writing(self, error: InputError) -> None:
+        """The agent goes on with its transcript in memory, and `close` raises the error."""
+        assert self._writer
+        self._writer.close()
+        self.monitor.errors.append(error)
+
     def _program(
         self, log: ProcessLog, spawn: int, transport: Transport, child: Child
     ) -> AgentProgram:
@@ -183,9 +189,14 @@ class Supervisor:
 
 
 class _CopyingLog(ProcessLog):
-    def __init__(self, log: ProcessLog, copy: ProcessLog) -> None:
-        self._log, self._copy, self.process = log, copy, log.process
+    def __init__(
+        self, log: ProcessLog, copy: ProcessLog, on_error: Callable[[InputError], None]
+    ) -> None:
+        self._log, self._copy, self._on_error, self.process = log, copy, on_error, log.process
 
     def add(self, side: Side, kind: Kind, data: Any = None) -> Event:
-        self._copy.add(side, kind, data)
+        try:
+            self._copy.add(side, kind, data)
+        except InputError as error:
+            self._on_error(error)
         return self._log.add(side, kind, data)
