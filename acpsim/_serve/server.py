@@ -36,9 +36,8 @@ _MOST_NOTES, _LONGEST_NOTE = 50, 600
 class AgentServer(Server):
     """A fake agent on the network. Each connection, and each process of `agent`, is one spawn.
 
-    `ws` and `http` are the URLs for clients, `control` that of the controls, and `agent` the path
-    of an executable for clients on stdio (None on Windows). It works while the test's own thread
-    is blocked. Use it in `with` or `async with`, or close it.
+    `agent` is the path of an executable for clients on stdio, or None on Windows. The server works
+    while the test's own thread is blocked. Use it in `with` or `async with`, or close it.
     """
 
     def __init__(
@@ -59,9 +58,21 @@ class AgentServer(Server):
                 self.agent = installation.path
             super().__init__(host, port, [origins] if isinstance(origins, str) else origins)
             self._clean_up = stack.pop_all()
-        self.http = self.url + PATH
-        self.ws = "ws" + self.http.removeprefix("http")
-        self.control = f"{self.url}/control/{self._secret}"
+
+    @property
+    def ws(self) -> str:
+        """The URL for clients over WebSocket."""
+        return "ws" + self.http.removeprefix("http")
+
+    @property
+    def http(self) -> str:
+        """The URL for clients over streamable HTTP."""
+        return self.url + PATH
+
+    @property
+    def control(self) -> str:
+        """The URL of the controls, with its random token."""
+        return f"{self.url}/control/{self._secret}"
 
     def close(self) -> None:
         """Stop listening, end this server's spawns, and remove the executable."""

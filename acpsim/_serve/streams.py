@@ -21,6 +21,7 @@ TIME_TO_COME, TIME_TO_RETURN = 60, 5
 
 _KEEP_ALIVE = 15
 _TIME_TO_OPEN = 2
+_TIME_TO_LEAVE = 0.1  # a client may be back before we have seen it go
 
 
 class _Stream:
@@ -80,6 +81,7 @@ class HttpConnection:
         if session and session not in self._sessions and len(self._sessions) >= MAX_STREAMS:
             raise HttpError(429, f"a connection may have {MAX_STREAMS} sessions' streams")
         stream = self._sessions.setdefault(session, _Stream()) if session else self._own
+        await self._within(_TIME_TO_LEAVE, lambda: not stream.has_reader)
         if stream.has_reader:
             raise HttpError(409, "another request is reading this stream")
         stream.has_reader = True

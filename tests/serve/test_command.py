@@ -2,9 +2,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
-from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pytest
 
@@ -12,19 +9,7 @@ from acpsim import Transcript
 from acpsim._cli import main
 from tests.net.talk import fetch
 from tests.serve.by_hand import HELLO, PLACE, Socket, call, prompt
-
-SERVE = [sys.executable, "-m", "acpsim", "serve"]
-
-
-@contextmanager
-def served(*flags, ending=signal.SIGTERM, code=0):
-    with subprocess.Popen([*SERVE, *flags], stdout=subprocess.PIPE) as process:
-        try:
-            yield (server := SimpleNamespace(**json.loads(process.stdout.readline())))
-        finally:
-            process.send_signal(ending)
-        assert process.stdout.read() == b""
-    assert (process.returncode, os.path.exists(server.agent)) == (code, False)
+from tests.serve.command import SERVE, served
 
 
 def test_it_takes_the_flags_of_the_agent_and_keeps_its_files(tmp_path):
