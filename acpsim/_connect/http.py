@@ -5,6 +5,7 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskStatus
 
+from acpsim._base.errors import INVALID_REQUEST
 from acpsim._base.runtime import Changes
 from acpsim._base.tasks import task_group
 from acpsim._connect.process import Pipes
@@ -12,8 +13,9 @@ from acpsim._net.acp import CONNECTION_ID, SESSION_ID, follow
 from acpsim._net.client import Client
 from acpsim._net.events import EventReader
 from acpsim._net.http import EVENT_STREAM, JSON
-from acpsim._protocol.events import OpenSession, Subagent, session_of
-from acpsim._traffic.exchanges import Connection
+from acpsim._protocol.events import Handshake, OpenSession, Subagent, session_of
+from acpsim._rpc.codec import encode
+from acpsim._traffic.exchanges import Connection, Exchange
 
 _TIME_TO_CLOSE = 2
 _TIME_FOR_LAST_WORDS = 0.2
@@ -57,12 +59,23 @@ class HttpLink:
     async def _send(self, line: bytes) -> None:
         """An answer goes with the session of its request."""
         exchange = follow(self._traffic, "client", line)
+        if exchange and isinstance(exchange.meaning, Handshake) and not exchange.answer:
+            await self._begin_again(line, exchange)
+            return
         session = session_of(exchange.params) if exchange else None
         refused = await self._listen(session)
         if not await self._post(line, session):
             await self._post(line, None)  # the Python SDK knows no session before it is loaded
         elif refused and await self._listen(session):
             raise refused
+
+    async def _begin_again(self, line: bytes, handshake: Exchange) -> None:
+        """A client that falls back to an older version goes on if this is refused, as on stdio."""
+        try:
+            await self._post(line, None)
+        except ConnectionError as refusal:
+            error = {"code": INVALID_REQUEST, "message": str(refusal)}
+            await self._deliver(encode({"jsonrpc": "2.0", "id": handshake.id, "error": error}))
 
     async def _post(self, line: bytes, session: str | None) -> bool:
         """Whether the server knows the session."""

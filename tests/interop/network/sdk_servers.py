@@ -65,6 +65,23 @@ async def test_a_session_with_a_permission_a_cancel_a_load_and_a_resume(server, 
     assert [client.process.returncode for client in (first, second, third)] == [0, 0, 0]
 
 
+@pytest.mark.parametrize(("headers", "version"), [({}, 2), ({"Only-V1": "1"}, 1)])
+async def test_v2_and_the_fall_back_to_v1(server, scheme, headers, version):
+    async def open_client():
+        process = await connect(f"{scheme}://{server[0]}", headers=KEY | headers, ssl=server[1])
+        return fake_client(process, versions=[1, 2])
+
+    with anyio.fail_after(30):
+        async with await open_client() as first:
+            assert first.initialize_result["protocolVersion"] == version
+            session = await first.new_session("/project")
+            assert (await session.prompt("one")).text == "one"
+        async with await open_client() as second:
+            loaded = await second.load_session(session.id, "/project")
+            assert [each["content"]["text"] for each in loaded.updates] == ["one"]
+            assert (await loaded.prompt("two")).text == "two"
+
+
 async def test_a_refusal_and_an_unknown_authority_name_their_cause(server, scheme):
     url = f"{scheme}://{server[0]}"
     with pytest.raises((ConnectionError, AgentExited), match="refused with 401 Unauthorized"):

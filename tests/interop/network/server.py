@@ -1,7 +1,8 @@
 """An agent behind the official Python SDK's server. It prints its port.
 
 Usage: python server.py [CERTIFICATE KEY]. It demands the header `Authorization: made-up`, and
-its cookie. It echoes a prompt; `ask` asks first, and `hang` waits for a cancel.
+its cookie. It echoes a prompt; `ask` asks first, and `hang` waits for a cancel. With the header
+`Only-V1`, it has no v2.
 """
 
 import asyncio
@@ -11,6 +12,8 @@ import sys
 import acp
 import uvicorn
 from acp import schema
+from acp.experimental.negotiation import AgentProtocolRouter
+from acp.experimental.v2 import schema as v2
 from acp.http.asgi import create_asgi_app
 from starlette.responses import PlainTextResponse
 
@@ -60,7 +63,37 @@ class Agent:
         await self.client.session_update(session_id, chunk)
 
 
-served = create_asgi_app(Agent)
+class NewAgent:
+    """On v2 it only echoes, and replays what it has said."""
+
+    def __init__(self, client):
+        self.client = client
+
+    async def initialize(self, **_):
+        info = {"name": "py", "version": "1"}
+        return v2.InitializeResponse(protocol_version=2, info=info, capabilities={"session": {}})
+
+    async def new_session(self, **_):
+        said[session_id := f"s{len(said)}"] = []
+        return v2.NewSessionResponse(session_id=session_id)
+
+    async def resume_session(self, session_id, **_):
+        for update in said[session_id]:
+            await self.client.session_update(session_id, update)
+        return v2.ResumeSessionResponse()
+
+    async def prompt(self, session_id, prompt, **_):
+        name = f"m{len(said[session_id])}"
+        asked = v2.UserMessageUpdate(message_id=name, content=prompt)
+        reply = v2.AgentMessageChunk(message_id=f"re-{name}", content=prompt[0])
+        said[session_id].append(reply)
+        idle = v2.IdleSessionStateUpdate(stop_reason="end_turn")
+        for update in (asked, v2.RunningSessionStateUpdate(), reply, idle):
+            await self.client.session_update(session_id, update)
+        return v2.PromptResponse(message_id=name)
+
+
+both, old = create_asgi_app(AgentProtocolRouter(v1=Agent, v2=NewAgent)), create_asgi_app(Agent)
 
 
 async def app(scope, receive, send):
@@ -74,7 +107,7 @@ async def app(scope, receive, send):
     if headers.get(b"authorization") != b"made-up" or lost_cookie:
         await PlainTextResponse("who are you?", 401)(scope, receive, send)
     else:
-        await served(scope, receive, with_cookie)
+        await (old if b"only-v1" in headers else both)(scope, receive, with_cookie)
 
 
 listening = socket.create_server(("127.0.0.1", 0))
