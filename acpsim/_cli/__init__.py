@@ -13,8 +13,9 @@ from acpsim._base.errors import InputError, printable
 COMMANDS = {
     "demo": "play the built-in prompts and a crash in memory, and draw the exchange",
     "agent": "run the fake agent on stdio",
-    "show": "draw a transcript",
-    "lint": "judge a transcript by the protocol's rules",
+    "show": "draw a transcript or a log",
+    "lint": "judge a transcript or a log by the protocol's rules",
+    "script": "print the agent's side of a transcript or a log as a script file",
     "faults": "list the faults",
     "check-client": "run a client against every fault",
     "record": "stand between a client and a real agent, and record",

@@ -44,12 +44,12 @@ class _Guesser:
         elif event.side == "client" or (
             "method" not in message and ("client", message["id"]) in connection.open
         ):
-            self._add(event, event.side, message)
+            self._keep(event, message)
         elif "method" in message:
             if not connection.turns.open and self._is_work(message):
                 self._session = session_of(message["params"])
                 self._prompts.append(self._call(event, _PROMPT))
-            self._add(event, "agent", message)
+            self._keep(event, message)
         elif message["id"] is not None and (asked := self._asked(message)):
             begun = asked is _PROMPT and self._prompts
             id = self._prompts.popleft() if begun else self._call(event, asked)
@@ -94,6 +94,9 @@ class _Guesser:
         return id
 
     def _add(self, at: Event, side: Side, message: Json) -> None:
-        self._connection.take(side, message)
+        self._keep(Event(at.at, at.process, side, "line", encode(message)), message)
+
+    def _keep(self, event: Event, message: Json) -> None:
+        self._connection.take(event.side, message)
         self._session = session_of(message.get("result") or message.get("params")) or self._session
-        self.events.append(Event(at.at, at.process, side, "line", encode(message)))
+        self.events.append(event)

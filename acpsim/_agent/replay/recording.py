@@ -63,9 +63,12 @@ class Track(msgspec.Struct):
 
 
 class Recording:
-    """One that `has_gaps` lacks messages, and so cannot be followed step by step."""
+    """One that `has_gaps` lacks messages, and so cannot be followed step by step.
 
-    def __init__(self, source: object) -> None:
+    With `from_the_start`, a turn that the log begins in the middle of gets a prompt too.
+    """
+
+    def __init__(self, source: object, *, from_the_start: bool = False) -> None:
         if isinstance(source, str | os.PathLike):
             source = Transcript.load(source)
         if not isinstance(source, Transcript):
@@ -79,7 +82,7 @@ class Recording:
                 processes.setdefault(event.process, []).append(event)
         self.has_gaps = not source._unseen.isdisjoint(("agent", "client"))
         self.tracks = _tracks(processes, guess="client" in source._unseen)
-        if "start" in source._unseen and not any(self._calls()):
+        if "start" in source._unseen and (from_the_start or not any(self._calls())):
             self.has_gaps, self.tracks = True, _tracks(processes, guess=True)
         if not any(self._calls()):
             raise InputError(
@@ -157,6 +160,7 @@ class _Reader:
             call = self._entries[exchange.index]
             kind: Kind = "reply" if event.side == "client" else "answer"
             call.response = self._add(kind, event, message, call)
+            call.response.meaning = exchange.answer.meaning
             self._scene_of.pop(call, call.scene).append(call.response)
             self._note_ends(call.response)
             if kind == "answer" and (session := session_of(message.get("result"))):
@@ -164,7 +168,8 @@ class _Reader:
         elif event.side == "client":
             self._read_call(event, message, exchange)
         else:
-            (entry := self._add("send", event, message)).meaning = exchange.meaning
+            entry = self._add("send", event, message)
+            entry.meaning, entry.turn = exchange.meaning, exchange.turn
             (scene := self._scene(exchange.turn, session_of(exchange.params))).append(entry)
             if exchange.is_request:
                 self._scene_of[entry] = scene

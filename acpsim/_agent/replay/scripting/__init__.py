@@ -1,0 +1,1 @@
+"""Writes the agent's side of a recording as a script file."""

@@ -1,0 +1,22 @@
+"""`acpsim script`: print the agent's side of a log as a script file."""
+
+import argparse
+import os
+import sys
+
+from acpsim._agent.replay.scripting.document import script_of
+from acpsim._cli.show import add_file_argument, load_with_notes
+from acpsim._record.redact import Redactor
+from acpsim._record.redacting_log import redacted
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_file_argument(parser)
+    parser.epilog = "Secrets are redacted. Play the script with `acpsim agent FILE`."
+
+
+def run(args: argparse.Namespace) -> int:
+    transcript = load_with_notes(args.file)
+    transcript.events = redacted(transcript.events, Redactor(os.environ))
+    sys.stdout.buffer.write(script_of(transcript).encode())  # a file, in any terminal's encoding
+    return 0
