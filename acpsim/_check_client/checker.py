@@ -1,111 +1,182 @@
-"""The whole check: a run with no fault, and then one for each fault."""
+"""The whole check: a run with no fault, and then those of each trial."""
 
 import os
 import re
-import shlex
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from zlib import crc32
 
-import msgspec
-
-from acpsim._check_client.command import Command
-from acpsim._check_client.observation import Observation
-from acpsim._check_client.run import Runner, Stopped
-from acpsim._check_client.verdict import Verdict, judge_fault, judge_healthy, needs_sigint
-from acpsim._fault import Fault
+from acpsim._check_client.client import Stopped
+from acpsim._check_client.healthy import judge_healthy
+from acpsim._check_client.observation import Observation, Usual
+from acpsim._check_client.results import Result
+from acpsim._check_client.run import Run
+from acpsim._check_client.settings import Settings
+from acpsim._check_client.terminal_verdict import TerminalJudge
+from acpsim._check_client.trials import HEALTHY, HEALTHY_THEN, Trial
+from acpsim._check_client.verdict import Judge, Judgement
 from acpsim._files import write_atomically
-from acpsim.steps import Step
+from acpsim._protocol.events import Handshake, field
 
-NO_FAULT = "no-fault"
 FIRST_TIMEOUT = 30.0
 TIMEOUT = 10.0
-
-
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    command: Sequence[str]
-    timeout: float | None
-    jobs: int
-    prints_reply: bool
-    sigint: bool
-    allowed_rules: Sequence[str]
-    transcripts: str
-
-
-class Result(msgspec.Struct, omit_defaults=True):
-    """A `fail` or a `warn` has the paths of its evidence, and the command that repeats it."""
-
-    fault: str
-    verdict: Verdict
-    reason: str
-    seconds: float
-    advice: str | None = None
-    transcript: str | None = None
-    output: str | None = None
-    repeat: str | None = None
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_WORST_FIRST = ("fail", "warn", "pass", "skip")
 
 
 class Checker:
+    """Its methods raise Stopped once `stop` is set."""
+
     def __init__(self, settings: Settings, stop: threading.Event) -> None:
-        self._settings, self._stop, crowding = settings, stop, settings.jobs / cores()
-        self._runner = Runner(Command(settings.command), crowding, settings.allowed_rules, stop)
-        self._limit = settings.timeout or TIMEOUT
+        self._settings, self._stop = settings, stop
+        self._judge = TerminalJudge if settings.keys else Judge
+        self._limit = settings.timeout or FIRST_TIMEOUT
+        self._usual = Usual(
+            reply="whole" if settings.prints_reply else None,
+            allowed_rules=frozenset(settings.allowed_rules),
+        )
+        self._healthy: Observation
+        self._can_resume = True
+        self.is_fit = False
+        self.version = 1
+        self.client = ""
 
-    def try_healthy(self) -> Result | None:
-        """The failure of the run with no fault, if it fails. Raises Stopped."""
-        settings = self._settings
-        run = self._runner.run(None, settings.timeout or FIRST_TIMEOUT)
-        self._limit = settings.timeout or TIMEOUT + 2 * run.took
-        found = judge_healthy(run, settings.prints_reply)
-        if found is None:
-            return None
-        reason, advice = found
-        return self._with_evidence(Result(NO_FAULT, "fail", reason, run.seconds, advice), run)
+    def try_healthy(self) -> list[Result]:
+        """The results of the runs with no fault. Afterwards `is_fit` says whether to go on."""
+        settings, began = self._settings, time.monotonic()
+        run = self._run(HEALTHY)
+        judge = self._judge(HEALTHY, run, self._usual)
+        found, usual = judge_healthy(judge, in_terminal=bool(settings.keys))
+        self.version = run.talk.version
+        for hello in run.talk.calls("client", Handshake):
+            info = field(dict, hello.params, "clientInfo") or field(dict, hello.params, "info")
+            self.client = f"{field(str, info, 'name')} {field(str, info, 'version')}".strip()
+        results = [self._result(HEALTHY, found or judge.carried_on(), run, began)]
+        if usual:
+            self._healthy = run
+            self.is_fit, self._usual = True, usual
+            results += [self._try_resuming()] if settings.then else []
+            took = 0 if usual.ending == "never" else run.took
+            self._limit = settings.timeout or TIMEOUT + 2 * took
+        return results
 
-    def try_faults(self, faults: Mapping[str, Fault]) -> Iterator[Result]:
-        """Results as they come. `faults` has each one's spelling on the command line for a key."""
+    def relevant(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Less those that are only for another version or transport than this client's."""
+        mismatch = self.version, self._settings.transport
+        return [
+            trial
+            for trial in trials
+            if trial.named or not (trial.mismatch(*mismatch) and trial.mismatch(1, "stdio"))
+        ]
+
+    def try_all(self, trials: Sequence[Trial]) -> Iterator[Result]:
+        """Results as they come. Those that were finished before a stop come too."""
         # What is likely to take long goes first, so that the cores are busy meanwhile.
-        order = sorted(faults.items(), key=lambda item: not _may_take_long(item[1]))
+        order = sorted(trials, key=lambda trial: not trial.may_take_long)
+        times = self._settings.repeat
+        tried: dict[str, list[Result]] = {}
         with ThreadPoolExecutor(self._settings.jobs) as pool:
             try:
-                for future in as_completed([pool.submit(self._try, *item) for item in order]):
+                futures = [pool.submit(self._try, t, n) for t in order for n in range(times)]
+                for future in as_completed(futures):
                     with suppress(Stopped):
-                        yield future.result()
+                        result = future.result()
+                        tried.setdefault(result.fault, []).append(result)
+                        if len(tried[result.fault]) == times:
+                            yield _combined(tried[result.fault])
             except BaseException:
                 self._stop.set()
                 raise
 
-    def _try(self, words: str, fault: Fault) -> Result:
-        settings, interrupt = self._settings, needs_sigint(fault)
-        if interrupt and not settings.sigint:
-            return Result(words, "skip", "It needs a cancel: pass --sigint if Ctrl-C sends one.", 0)
-        run = self._runner.run(words, self._limit + _pauses(fault.hooks), interrupt=interrupt)
-        result = Result(words, *judge_fault(fault, run, settings.prints_reply), run.seconds)
-        return self._with_evidence(result, run) if result.verdict in ("fail", "warn") else result
+    def _try_resuming(self) -> Result:
+        began, run = time.monotonic(), self._run(HEALTHY_THEN)
+        judge = self._judge(HEALTHY_THEN, run, self._usual)
+        trouble = judge.breach() or judge.trouble()
+        if not trouble and not run.talk.loads():
+            trouble = "It loaded no session."
+        self._can_resume = not trouble
+        advice = "The command of --then must resume the session, and then do as the first does."
+        found = Judgement("fail", trouble, advice) if trouble else judge.carried_on()
+        return self._result(HEALTHY_THEN, found, run, began)
 
-    def _with_evidence(self, result: Result, run: Observation) -> Result:
-        stem = os.path.join(self._settings.transcripts, _file_name(result.fault))
-        result.output, result.repeat = f"{stem}.log", self._repeat(result.fault)
-        output = f"--- stdout\n{run.stdout}\n--- stderr\n{run.stderr}"
-        write_atomically(result.output, output.encode())  # which also makes the folder
-        if run.transcript.events:
-            result.transcript = f"{stem}.jsonl"
-            run.transcript.save(result.transcript)
+    def _try(self, trial: Trial, attempt: int) -> Result:
+        if skip := self._out_of_reach(trial):
+            return Result(trial.name, "skip", skip[0], 0, trial.fault.summary, reach=skip[1])
+        if self._healthy_run_tells(trial):
+            found = self._judge(trial, self._healthy, self._usual).unreached()
+            return Result(
+                trial.name, "skip", found.reason, 0, trial.fault.summary, reach=found.reach
+            )
+        began, run = time.monotonic(), self._run(trial)
+        found = self._judge(trial, run, self._usual).judge()
+        return self._result(trial, found, run, began, attempt)
+
+    def _out_of_reach(self, trial: Trial) -> tuple[str, str | None] | None:
+        """Why no run can reach it, and what would."""
+        settings, keys = self._settings, self._settings.keys
+        if mismatch := trial.mismatch(self.version, settings.transport):
+            return mismatch, None
+        reach = []
+        if trial.is_second_turn and not keys and settings.command.prompts == 1:
+            reach.append(("a second prompt", "put {prompt2} in the command"))
+        if trial.owes.after == "cancel" and not (keys.cancel if keys else settings.sigint):
+            flag = "--cancel-keys" if keys else "--sigint if Ctrl-C sends one"
+            reach.append(("a cancel", f"pass {flag}"))
+        if trial.owes.after == "load" and not self._can_resume:
+            return "The command of --then fails with no fault on.", None
+        needs, ways = (" and ".join(each[part] for each in reach) for part in (0, 1))
+        return (f"It needs {needs}.", ways) if reach else None
+
+    def _healthy_run_tells(self, trial: Trial) -> bool:
+        """Whether the run with no fault has shown that the client does not come to this one."""
+        talk = self._healthy.talk
+        if trial.owes.after == "load" and not self._settings.then:
+            answers = [call.answer.result for call in talk.calls("client") if call.answer]
+            return not talk.loads() and {} not in answers
+        return bool(talk.lacks(trial.fault.needs))
+
+    def _run(self, trial: Trial) -> Observation:
+        limit = self._limit + trial.pauses * (2 if self._settings.command.prompts > 1 else 1)
+        return Run(self._settings, trial, self._usual, limit, self._stop).observe()
+
+    def _result(
+        self, trial: Trial, found: Judgement, run: Observation, began: float, attempt: int = 0
+    ) -> Result:
+        seconds = round(time.monotonic() - began, 3)
+        result = Result(trial.name, found.verdict, found.reason, seconds, trial.fault.summary)
+        result.reach = found.reach
+        if result.is_problem:
+            result.advice = found.advice or trial.fault.advice or None
+            result.last, result.stderr = run.talk.last_messages(), run.output.last_lines()
+        if result.is_problem or self._settings.keeps_passes:
+            self._keep_evidence(result, run, attempt)
         return result
 
-    def _repeat(self, fault: str) -> str:
-        settings = self._settings
-        flags = ["--fault", fault] * (fault != NO_FAULT)
-        flags += ["--timeout", f"{settings.timeout:g}"] if settings.timeout else []
-        flags += ["--no-reply"] * (not settings.prints_reply) + ["--sigint"] * settings.sigint
-        flags += [word for rule in settings.allowed_rules for word in ("--allow", rule)]
-        return shlex.join(["acpsim", "check-client", *flags, "--", *settings.command])
+    def _keep_evidence(self, result: Result, run: Observation, attempt: int) -> None:
+        settings, output = self._settings, run.output
+        name = _file_name(result.fault) + f".{attempt + 1}" * bool(attempt)
+        stem = os.path.join(settings.evidence, name)
+        is_healthy = result.fault in (HEALTHY.name, HEALTHY_THEN.name)
+        result.repeat = settings.to_repeat(*[] if is_healthy else ["--fault", result.fault])
+        result.output = f"{stem}.log"
+        text = f"--- stdout\n{output.stdout}\n--- stderr\n{output.stderr}"
+        text = f"--- screen\n{output.stdout}\n" if settings.keys else text
+        write_atomically(result.output, text.encode())  # which also makes the folder
+        if run.talk.events:
+            result.transcript = f"{stem}.jsonl"
+            run.talk.transcript.save(result.transcript)
+
+
+def _combined(results: list[Result]) -> Result:
+    """The worst of a trial's runs."""
+    worst = min(results, key=lambda result: _WORST_FIRST.index(result.verdict))
+    alike = sum(result.verdict == worst.verdict for result in results)
+    if worst.is_problem and alike < len(results):
+        worst.flaky, worst.reason = True, f"In {alike} of {len(results)} runs: {worst.reason}"
+    worst.seconds = round(sum(result.seconds for result in results), 3)
+    return worst
 
 
 def _file_name(words: str) -> str:
@@ -114,17 +185,3 @@ def _file_name(words: str) -> str:
     if name == words.replace(":", "_", 1):
         return name
     return f"{name}-{crc32(os.fsencode(words)):08x}"
-
-
-def _pauses(part: object) -> float:
-    """The seconds for which a fault's hooks keep the client waiting."""
-    if isinstance(part, Step):
-        return float(part.args.get("seconds", 0)) + _pauses(part.args)
-    if isinstance(part, Mapping):
-        return max(map(_pauses, part.values()), default=0)
-    return sum(map(_pauses, part)) if isinstance(part, list | tuple) else 0
-
-
-def _may_take_long(fault: Fault) -> bool:
-    waits = _pauses(fault.hooks) or fault.wire.outlive_shutdown or needs_sigint(fault)
-    return bool(waits) or fault.outcome == "error" or fault.name == "stderr-flood"

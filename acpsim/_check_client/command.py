@@ -2,40 +2,81 @@
 
 import os
 import re
+import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from acpsim._base.errors import InputError
-from acpsim._check_client.agent import PROMPT
-from acpsim._check_client.scratch import Scratch
+from acpsim._check_client.texts import PROMPTS
+from acpsim._fault import Transport
 from acpsim._files.programs import names_path, quotes_hint
 
 EXAMPLE = "acpsim check-client -- acpx --agent {agent} --approve-all exec {prompt}"
 
+_TRANSPORTS: dict[str, Transport] = {"agent": "stdio", "url": "websocket", "http_url": "http"}
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash")
+_PLACEHOLDER = r"(?<!\$)\{(\w+)\}"  # `${here}` is a shell's
+
 
 class Command:
-    """Raises InputError for words that can check nothing."""
+    """Raises InputError for a program that cannot be run."""
 
     def __init__(self, words: Sequence[str]) -> None:
         if not words:
             raise InputError(f"name the client after `--`, as in: {EXAMPLE}")
-        if not any("{agent}" in word for word in words):
-            raise InputError(
-                "the command has no {agent}, so the client would start an agent of its own; "
-                f"put it where the agent's path goes, as in: {EXAMPLE}"
-            )
-        self._here = os.getcwd()
+        self.names = {name for word in words for name in re.findall(_PLACEHOLDER, word)}
+        self._fixed = {"prompt": PROMPTS[0], "prompt2": PROMPTS[1], "here": os.getcwd()}
         self._words = [_program(words[0]), *map(_anchored, words[1:])]
 
-    def filled(self, scratch: Scratch) -> list[str]:
-        values = {
-            "agent": str(scratch.agent),
-            "prompt": PROMPT,
-            "scratch": str(scratch.work),
-            "here": self._here,
-        }
-        placeholder = re.compile(rf"(?<!\$)\{{({'|'.join(values)})\}}")  # `${here}` is a shell's
-        return [placeholder.sub(lambda match: values[match[1]], word) for word in self._words]
+    @property
+    def prompts(self) -> int:
+        return 1 + ("prompt2" in self.names)
+
+    def transport(self) -> Transport:
+        """Raises InputError unless the command reaches the agent in just one way."""
+        names = [name for name in _TRANSPORTS if name in self.names]
+        if not names:
+            raise InputError(
+                "the command has no {agent}, so the client would start an agent of its own; put "
+                "it where the agent's path goes, or {url} or {http_url} where its address does, "
+                f"as in: {EXAMPLE}"
+            )
+        if names[1:]:
+            raise InputError(f"the command has {{{names[0]}}} and {{{names[1]}}}; keep one")
+        return _TRANSPORTS[names[0]]
+
+    def filled(self, values: Mapping[str, str]) -> list[str]:
+        values, words = {**self._fixed, **values}, self._words
+        return [
+            _fill_script(word, values)
+            if _takes_script(words[:index])
+            else re.sub(_PLACEHOLDER, lambda found: values.get(found[1], found[0]), word)
+            for index, word in enumerate(words)
+        ]
+
+
+def _takes_script(words: list[str]) -> bool:
+    """Whether they end as `sh -c` or `bash -o pipefail -lc` does."""
+    has_shell = any(os.path.basename(word) in _SHELLS for word in words)
+    return has_shell and bool(re.fullmatch(r"-[a-z]*c[a-z]*", words[-1]))
+
+
+def _fill_script(script: str, values: Mapping[str, str]) -> str:
+    """Each value stays one literal text, whichever quotes its placeholder stands in."""
+    within = [""]
+
+    def fill(found: re.Match[str]) -> str:
+        token, quote = found[0], within[-1]
+        if found[1] in values:
+            safe = shlex.quote(value := values[found[1]])
+            return value if safe == value else f"{quote.strip(')')}{safe}{quote.strip(')')}"
+        if token == quote or (quote == "'" and token == "\\'"):
+            within.pop()
+        elif (token == "$(" and quote != "'") or (token in "'\"(" and quote in ")"):
+            within.append(token if token in "'\"" else ")")
+        return token
+
+    return re.sub(rf"""{_PLACEHOLDER}|\\[^{{]|\$\(|['"()]""", fill, script)
 
 
 def _program(word: str) -> str:

@@ -1,8 +1,9 @@
 """A program that starts one client, and later ends all that the client has started.
 
-Usage: `python -I -S warden.py SCRATCH COMMAND…`. It prints one line: the client's exit code, or why
-it cannot start. A byte on stdin sends the client SIGINT. At the end of stdin, which also comes if
-the check is killed, it kills what is left and removes the scratch folder.
+Usage: `python -I -S reaper.py SCRATCH STREAMS COMMAND…`. STREAMS is two descriptors for stdout and
+stderr, as in `3,4`, or that of a terminal. It prints one line: the client's exit code, or why it
+cannot start. It takes orders on stdin. At the end of stdin, which also comes if the check is
+killed, it kills what is left and removes the scratch folder.
 
 It signals only its own children, before it reaps them, and its own process group, so a pid that
 has been reused is never hit. It runs without site-packages, and imports nothing of acpsim.
@@ -10,11 +11,14 @@ has been reused is never hit. It runs without site-packages, and imports nothing
 
 import os
 import select
-import shutil
 import signal
 import sys
 import time
 from contextlib import suppress
+from functools import partial
+
+INTERRUPT = b"!"  # send the client SIGINT
+KEEP_SCRATCH = b"."  # end now, and leave the folder to the check
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_KILLING = 10.0  # a process may be another user's, or stuck in the kernel
@@ -53,19 +57,19 @@ def _adopt_orphans() -> bool:
         return False
 
 
-def _start(scratch: str, command: list[str], own_group: bool) -> int:
-    append = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-    files = [
-        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-        (os.POSIX_SPAWN_OPEN, 1, os.path.join(scratch, "stdout"), append, 0o600),
-        (os.POSIX_SPAWN_OPEN, 2, os.path.join(scratch, "stderr"), append, 0o600),
-    ]
+def _start(streams: list[int], command: list[str], own_group: bool) -> int:
+    for descriptor in streams:
+        os.set_inheritable(descriptor, False)
     # Python ignores the last two, and a shell has its background jobs ignore the first.
     reset = (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ)
-    group = 0 if own_group else os.getpgrp()
-    return os.posix_spawnp(
-        command[0], command, os.environ, file_actions=files, setsigdef=reset, setpgroup=group
-    )
+    spawn = partial(os.posix_spawnp, command[0], command, os.environ, setsigdef=reset)
+    if len(streams) == 1:  # a session's leader that opens a terminal is controlled by it
+        stdin = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(streams[0]), os.O_RDWR, 0)
+        outputs = [(os.POSIX_SPAWN_DUP2, 0, target) for target in (1, 2)]
+        return spawn(file_actions=[stdin, *outputs], setsid=True)
+    stdin = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
+    outputs = [(os.POSIX_SPAWN_DUP2, streams[target - 1], target) for target in (1, 2)]
+    return spawn(file_actions=[stdin, *outputs], setpgroup=0 if own_group else os.getpgrp())
 
 
 def _reap() -> dict[int, int] | None:
@@ -81,18 +85,19 @@ def _reap() -> dict[int, int] | None:
 
 def _tell(news: object) -> None:
     with suppress(BrokenPipeError):
-        os.write(1, f"{news}\n".encode())
+        os.write(1, os.fsencode(f"{news}\n"))
 
 
-def _serve(client: int | None, woken: int) -> None:
+def _serve(client: int | None, woken: int) -> bytes:
+    """The order that ends the run."""
     while True:
         if client in (ended := _reap() or {}):
             _tell(ended[client])
             client = None
         if woken in select.select([0, woken], [], [])[0]:
             os.read(woken, 4096)
-        elif not os.read(0, 1):
-            return
+        elif (order := os.read(0, 1)) != INTERRUPT:
+            return order
         elif client:
             with suppress(PermissionError):
                 os.kill(client, signal.SIGINT)
@@ -108,7 +113,7 @@ def _kill_descendants() -> None:
         time.sleep(0.002)
 
 
-def _main(scratch: str, *command: str) -> None:
+def _main(scratch: str, streams: str, *command: str) -> None:
     woken, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -116,16 +121,20 @@ def _main(scratch: str, *command: str) -> None:
         signal.signal(number, lambda *_: None)  # a client may signal the group that we share
     adopts = _adopt_orphans()
     try:
-        client = _start(scratch, list(command), own_group=adopts)
+        client = _start([int(each) for each in streams.split(",")], list(command), own_group=adopts)
     except OSError as error:
         client = None
-        _tell(error.strerror)
+        _tell(f"cannot run {command[0]}: {error.strerror}")
+    order = b""
     try:
-        _serve(client, woken)
+        order = _serve(client, woken)
     finally:
         if adopts:
             _kill_descendants()
-        shutil.rmtree(scratch, ignore_errors=True)
+        if order != KEEP_SCRATCH:
+            import shutil  # slow, and seldom needed
+
+            shutil.rmtree(scratch, ignore_errors=True)
         if not adopts:
             os.killpg(os.getpid(), signal.SIGKILL)  # the group that we lead, and so we too
 

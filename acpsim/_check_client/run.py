@@ -1,164 +1,116 @@
-"""One run of the client, and what was seen of it."""
+"""One run of the client against one agent."""
 
-import fcntl
-import os
-import select
-import shlex
-import subprocess
-import sys
-import tempfile
 import threading
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 
-from acpsim._base.errors import InputError
-from acpsim._check_client import agent, reaper
-from acpsim._check_client.clock import TICK, RunClock
+from msgspec.structs import replace
+
+from acpsim._check_client import reaper
+from acpsim._check_client.agent_side import AgentSide, agent_side
+from acpsim._check_client.client import Client, Pipes, Stopped, Streams, started
 from acpsim._check_client.command import Command
-from acpsim._check_client.observation import Observation
-from acpsim._check_client.scratch import Scratch
-from acpsim._transcript.transcript import Transcript
+from acpsim._check_client.conversation import Conversation
+from acpsim._check_client.observation import Observation, Usual
+from acpsim._check_client.output import Output
+from acpsim._check_client.settings import Settings, cores
+from acpsim._check_client.trials import Trial
 
-OUTPUT_LIMIT = 16 * 2**20
 # By the run's clock: for a client to answer what it will before SIGINT, and for an agent to read
 # what a client has left it.
 _PAUSE_BEFORE_SIGINT = 0.5
 _AGENT_GRACE = 1.5
 
-_FORKING = threading.Lock()
 
-
-class Stopped(Exception):
-    """The check was told to stop before this run was over."""
-
-
-class Runner:
-    """Runs a command from any number of threads, `crowding` to a core, until `stop` is set."""
+class Run:
+    """Any number of threads may each have one. It raises Stopped once `stop` is set."""
 
     def __init__(
-        self, command: Command, crowding: float, allowed: Sequence[str], stop: threading.Event
+        self, settings: Settings, trial: Trial, usual: Usual, limit: float, stop: threading.Event
     ) -> None:
-        self._command, self._crowding, self._allowed, self._stop = command, crowding, allowed, stop
+        self._settings, self._trial, self._usual = settings, trial, usual
+        self._limit, self._stop = limit, stop
 
-    def run(self, fault: str | None, limit: float, *, interrupt: bool = False) -> Observation:
-        """With `interrupt`, the turn is held open and the client gets SIGINT."""
-        self._check_stop()
-        began = time.monotonic()
-        with _scratch("hold" if interrupt else "reply", fault) as scratch:
-            words = self._command.filled(scratch)
-            with _reaper(scratch, words) as process:
-                clock = RunClock(process.pid, self._crowding)
-                client = _Client(process, words[0])
-                while client.code is None and clock.elapsed() < limit:
-                    self._check_stop()
-                    client.wait(TICK)
-                    if interrupt:
-                        client.interrupt_in_turn(scratch, clock.elapsed())
-                took = clock.elapsed()
-                left_agent = client.code is not None and self._agent_stays(scratch, clock)
-                # All is read before the killing, which is no part of what the client did.
-                transcript = _transcript(scratch)
-                return Observation(
-                    code=client.code,
-                    took=took,
-                    seconds=time.monotonic() - began,
-                    stdout=scratch.read("stdout", OUTPUT_LIMIT),
-                    stderr=scratch.read("stderr", OUTPUT_LIMIT),
-                    transcript=transcript,
-                    violations=[
-                        v
-                        for v in transcript.violations
-                        if v.side == "client" and v.rule not in self._allowed
-                    ],
-                    fired=scratch.fired.exists(),
-                    interrupted=client.interrupted,
-                    left_agent=left_agent,
-                )
-
-    def _agent_stays(self, scratch: Scratch, clock: RunClock) -> bool:
-        deadline = clock.elapsed() + _AGENT_GRACE
-        while scratch.has_live_agent():
-            if clock.elapsed() >= deadline:
-                return True
-            self._check_stop()
-            time.sleep(0.01)
-        return False
-
-    def _check_stop(self) -> None:
+    def observe(self) -> Observation:
+        """What its command did or, where the trial goes on to `--then`, what that did."""
         if self._stop.is_set():
             raise Stopped
+        settings = self._settings
+        plan = replace(self._trial.plan, script=settings.script)
+        then = settings.then if self._trial.owes.after == "load" else None
+        with agent_side(plan, served=settings.transport != "stdio") as agent:
+            seen = self._command(settings.command, agent, since=0)
+            if then and self._went_well(seen):
+                agent.values["session"] = seen.talk.session() or ""
+                return self._command(then, agent, since=len(agent.transcript().events))
+            return seen
+
+    def _went_well(self, seen: Observation) -> bool:
+        return seen.code == 0 or bool(self._settings.keys) or self._usual.ending != "success"
+
+    def _command(self, command: Command, agent: AgentSide, since: int) -> Observation:
+        def talk() -> Conversation:
+            return Conversation(agent.transcript(), since)
+
+        keys, crowding = self._settings.keys, self._settings.jobs / cores()
+        with ExitStack() as stack:
+            streams: Streams
+            if keys:
+                from acpsim._check_client.screen import Terminal
+                from acpsim._check_client.typist import Typist
+
+                streams = terminal = Terminal(stack)
+            else:
+                streams = Pipes(stack)
+            words = command.filled(agent.values)
+            client = stack.enter_context(
+                started(words, agent.scratch, streams, crowding, self._stop)
+            )
+            if keys:
+                typist = Typist(client, terminal, keys, talk, self._usual, self._limit)
+                interrupted = typist.play(self._trial)
+            else:
+                interrupted = self._wait(client, talk, command.prompts)
+            took, code = client.clock.elapsed(), client.code
+            left_agent = code is not None and _agent_stays(client, agent)
+            # All is read before the killing, which is no part of what the client did.
+            fired, agent_error = agent.notes()
+            return Observation(
+                code=code,
+                took=took,
+                output=Output(*streams.texts()),
+                talk=talk(),
+                prompts=2 if keys else command.prompts,
+                fired=fired,
+                agent_error=agent_error,
+                interrupted=interrupted,
+                left_agent=left_agent,
+                can_approve=not keys or bool(keys.approve),
+            )
+
+    def _wait(self, client: Client, talk: Callable[[], Conversation], prompts: int) -> bool:
+        """Wait for a command to exit. Says whether it got SIGINT."""
+        interrupted = False
+        if self._trial.owes.after == "cancel" and client.wait(self._limit, lambda: talk().turns):
+            client.wait(_PAUSE_BEFORE_SIGINT)
+            if interrupted := client.code is None:
+                client.order(reaper.INTERRUPT)
+
+        def has_ended() -> bool:
+            return sum(turn.ended is not None for turn in talk().turns) >= prompts
+
+        left = max(self._limit - client.clock.elapsed(), _PAUSE_BEFORE_SIGINT)
+        if self._usual.ending != "never":
+            client.wait(left)
+        elif client.wait(left, has_ended):
+            client.wait(_AGENT_GRACE)
+        return interrupted
 
 
-class _Client:
-    """The client, as its reaper tells of it."""
-
-    def __init__(self, process: subprocess.Popen[bytes], program: str) -> None:
-        assert process.stdin and process.stdout
-        self._orders, self._news = process.stdin, process.stdout
-        self._program = program
-        self._prompted_at: float | None = None
-        self.code: int | None = None
-        self.interrupted = False
-
-    def wait(self, seconds: float) -> None:
-        poll = select.poll()
-        poll.register(self._news, select.POLLIN)
-        if poll.poll(seconds * 1000):
-            line = self._news.readline().decode().strip() or "the process that watched it has died"
-            try:
-                self.code = int(line)
-            except ValueError:
-                raise InputError(f"cannot run {self._program}: {line}") from None
-
-    def interrupt_in_turn(self, scratch: Scratch, now: float) -> None:
-        if self.interrupted or self.code is not None:
-            return
-        if self._prompted_at is None:
-            self._prompted_at = now if _transcript(scratch)._traffic.turns else None
-        elif now - self._prompted_at >= _PAUSE_BEFORE_SIGINT:
-            self.interrupted = True
-            with suppress(BrokenPipeError):
-                self._orders.write(b"!")
-
-
-@contextmanager
-def _scratch(turn: str, fault: str | None) -> Iterator[Scratch]:
-    with tempfile.TemporaryDirectory(prefix="acpsim-check-", ignore_cleanup_errors=True) as folder:
-        scratch = Scratch(os.path.realpath(folder))
-        scratch.work.mkdir()
-        words = [sys.executable, "-P", "-m", agent.__name__, str(scratch.root), turn]
-        lines = [
-            "#!/bin/sh",
-            '[ "$*" = --version ] && echo 1.0 && exit 0',
-            f"exec {shlex.join([*words, fault] if fault else words)}\n",
-        ]
-        # A file that was open for writing when another thread forked cannot be run (ETXTBSY).
-        with _FORKING:
-            scratch.agent.write_bytes(os.fsencode("\n".join(lines)))
-        scratch.agent.chmod(0o755)
-        with open(scratch.lifeline, "wb") as lifeline:
-            fcntl.flock(lifeline, fcntl.LOCK_EX)
-            yield scratch
-
-
-def _reaper(scratch: Scratch, words: list[str]) -> subprocess.Popen[bytes]:
-    """Leaving its `with` block closes its stdin, and waits until it has cleared up."""
-    with _FORKING:
-        return subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__, str(scratch.root), *words],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            cwd=scratch.work,
-            env={**os.environ, "PWD": str(scratch.work)},
-            start_new_session=True,  # out of reach of Ctrl-C, and of the terminal
-        )
-
-
-def _transcript(scratch: Scratch) -> Transcript:
-    """An agent's first event is its spawn, so a file with no more than a header tells of none."""
-    with suppress(FileNotFoundError), open(scratch.transcript, "rb") as file:
-        if file.readline() and file.readline().endswith(b"\n"):
-            return Transcript.load(scratch.transcript)
-    return Transcript("agent")
+def _agent_stays(client: Client, agent: AgentSide) -> bool:
+    deadline = client.clock.elapsed() + _AGENT_GRACE
+    while agent.is_alive():
+        if client.clock.elapsed() >= deadline:
+            return True
+        client.read(0.01)
+    return False

@@ -7,8 +7,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sized
-from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, Self, TextIO
 
 from acpsim._base.errors import InputError
@@ -88,11 +88,7 @@ class Ending:
         return 128 + self._signal if self._signal else int(failed)
 
     def __enter__(self) -> Self:
-        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-            number = getattr(signal, name, None)
-            # A shell has its background jobs ignore SIGINT, unasked. `nohup` is asked for.
-            if number and (name != "SIGHUP" or signal.getsignal(number) is not signal.SIG_IGN):
-                self._undo.callback(signal.signal, number, signal.signal(number, self._on_signal))
+        self._undo.enter_context(on_stop_signals(self._on_signal))
         self._undo.enter_context(redirect_stdout(_Forgiving(sys.stdout, self._on_lost_stdout)))
         self._undo.enter_context(redirect_stderr(_Forgiving(sys.stderr, lambda error: None)))
         return self
@@ -152,6 +148,17 @@ class _Forgiving:
             discard(self._stream)
             self._on_error(error)
         return len(text)
+
+
+@contextmanager
+def on_stop_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    with ExitStack() as undo:
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            # A shell has its background jobs ignore SIGINT, unasked. `nohup` is asked for.
+            if number and (name != "SIGHUP" or signal.getsignal(number) is not signal.SIG_IGN):
+                undo.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 def check_folder(flag: str, path: str | None) -> None:

@@ -9,18 +9,18 @@ from acpsim._cli import main
 CLIENT = Path(__file__).with_name("client.py")
 
 
-def client(*flaws):
-    return [sys.executable, "-I", "-S", str(CLIENT), "{agent}", *flaws]
+def client(*bugs):
+    return [sys.executable, "-I", "-S", str(CLIENT), "{agent}", *bugs]
 
 
-def in_shell(script, *flaws):
+def in_shell(script, *bugs):
     """A shell script, in which `"$@"` runs the client."""
-    return ["sh", "-c", script, "sh", *client(*flaws)]
+    return ["sh", "-c", script, "sh", *client(*bugs)]
 
 
-def check(flags, command):
+def check(flags, command, *more):
     """The exit status, and each fault's result. Bare words among the flags name faults."""
-    words = []
+    words = [*more]
     for word in flags.split():
         words += [word] if word.startswith("--") else ["--fault", word]
     status = main(["check-client", "--json", "report.json", *words, "--", *command])

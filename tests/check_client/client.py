@@ -1,4 +1,4 @@
-"""A small client with flaws to switch on. Usage: python client.py AGENT [FLAW…]."""
+"""A small client with bugs to switch on. Usage: python client.py AGENT [BUG | PROMPT…]."""
 
 import json
 import os
@@ -8,10 +8,16 @@ import subprocess
 import sys
 import time
 
-AGENT, *FLAWS = sys.argv[1:]
+AGENT, *BUGS = sys.argv[1:]
+PROMPTS = [word for word in BUGS if word in ("hello", "and again")] or ["Hi"]
+CAPABILITIES = {"fs": {"readTextFile": True}, "terminal": True} if "careless" in BUGS else {}
 
 
 class Failed(Exception):
+    pass
+
+
+class Gone(Failed):
     pass
 
 
@@ -21,37 +27,47 @@ class Connection:
             [AGENT],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if "unread-stderr" in FLAWS else subprocess.DEVNULL,
+            stderr=subprocess.PIPE if "unread-stderr" in BUGS else subprocess.DEVNULL,
             bufsize=0,
             start_new_session=True,
         )
-        self.text, self.unread, self.ids, self.asked = "", b"", 0, []
-        self.deadline = None
+        self.chunks, self.unread, self.ids, self.asked = [], bytearray(), 0, []
+        self.deadline = self.session = None
 
     def send(self, **message):
-        self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        try:
+            self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
+        except BrokenPipeError:
+            raise Gone("the agent is gone") from None
 
     def receive(self):
-        while b"\n" not in self.unread:
+        data = self.unread
+        while b"\n" not in data:
             if self.deadline and time.monotonic() > self.deadline:
-                raise Failed("the agent ignores the cancel")
+                raise Gone("the agent ignores the cancel")
+            data = b""
             if select.select([self.process.stdout], [], [], 0.1)[0]:
-                data = self.process.stdout.read(65536)
-                if not data:
-                    while "spins-at-eof" in FLAWS:
-                        pass
-                    raise Failed("the agent is gone")
-                self.unread += (
-                    data.decode(errors="replace").encode() if "decodes-reads" in FLAWS else data
-                )
+                if not (data := self.process.stdout.read(65536)):
+                    self.at_eof()
+                lossy = "decodes-reads" in BUGS
+                self.unread += data.decode(errors="replace").encode() if lossy else data
+            elif "ignores-eof" not in BUGS and self.process.poll() is not None:
+                raise Gone("the agent is gone")
         line, _, self.unread = self.unread.partition(b"\n")
         try:
             message = json.loads(line)
         except ValueError:
-            if "brittle" in FLAWS:
+            if "brittle" in BUGS:
                 raise
             return {}
         return message if isinstance(message, dict) and "jsonrpc" in message else {}
+
+    def at_eof(self):
+        while "spins-at-eof" in BUGS:
+            pass
+        if "ignores-eof" in BUGS:
+            self.process.wait()
+        raise Gone("the agent is gone")
 
     def call(self, method, **params):
         self.ids += 1
@@ -59,74 +75,119 @@ class Connection:
         while "method" in (message := self.receive()) or message.get("id") != self.ids:
             if "method" in message:
                 self.serve(message)
+        self.deadline = None
         if "error" in message:
             raise Failed(message["error"]["message"])
         return message["result"]
 
     def serve(self, message):
         if message["method"] == "session/update":
-            update = message["params"]["update"]
-            if update["sessionUpdate"] == "agent_message_chunk":
-                self.text += update["content"]["text"] or ""
-            elif update["sessionUpdate"] == "weather_update" and "brittle" in FLAWS:
+            update, is_ours = message["params"]["update"], message["params"]["sessionId"]
+            if update["sessionUpdate"] == "agent_message_chunk" and is_ours == self.session:
+                self.chunks.append(update["content"]["text"] or "")
+            elif update["sessionUpdate"] == "weather_update" and "brittle" in BUGS:
                 raise Failed("what weather?")
+        elif message["method"] == "fs/read_text_file":
+            self.send(id=message["id"], result={"content": ""})
         elif message["method"] != "session/request_permission":
-            if "mute" not in FLAWS:
+            if "mute" not in BUGS and "id" in message:
                 self.send(id=message["id"], error={"code": -32601, "message": "Unknown"})
-        elif "asks-its-user" in FLAWS:
+        elif "asks-its-user" in BUGS:
             self.asked.append(message["id"])
-        else:
-            option = "allow" if "guesses" in FLAWS else message["params"]["options"][0]["optionId"]
-            self.send(
-                id=message["id"], result={"outcome": {"outcome": "selected", "optionId": option}}
-            )
+        elif "in-terminal" not in BUGS or input("Allow? ") == "y":
+            option = "allow" if "guesses" in BUGS else message["params"]["options"][0]["optionId"]
+            outcome = {"outcome": "selected", "optionId": option}
+            self.send(id=message["id"], result={"outcome": outcome})
 
-    def cancel(self, session_id):
-        self.send(method="session/cancel", params={"sessionId": session_id})
-        for request_id in self.asked * ("forgets-permissions" not in FLAWS):
+    def cancel(self, *_):
+        self.send(method="session/cancel", params={"sessionId": self.session})
+        for request_id in self.asked * ("forgets-permissions" not in BUGS):
             self.send(id=request_id, result={"outcome": {"outcome": "cancelled"}})
-        if "patient" not in FLAWS:
-            self.deadline = time.monotonic() + 0.3
+        if "patient" not in BUGS:
+            self.deadline = time.monotonic() + (0.3 if len(PROMPTS) == 1 else 5)
 
-    def turn(self):
-        self.call("initialize", protocolVersion=1)
-        cwd = "." if "relative-cwd" in FLAWS else os.getcwd()
-        session_id = self.call("session/new", cwd=cwd, mcpServers=[])["sessionId"]
-        if "no-cancel" not in FLAWS:
-            signal.signal(signal.SIGINT, lambda *_: self.cancel(session_id))
-        if "no-prompt" not in FLAWS:
-            self.call(
-                "session/prompt", sessionId=session_id, prompt=[{"type": "text", "text": "Hi"}]
-            )
-        return self.text
+    def open(self):
+        hello = self.call("initialize", protocolVersion=1, clientCapabilities=CAPABILITIES)
+        if hello["protocolVersion"] != 1:
+            raise Failed("the agent's version is unsupported")
+        about = {"cwd": "." if "relative-cwd" in BUGS else os.getcwd(), "mcpServers": []}
+        if resumed := [word for word in BUGS if word.startswith("acp-session-")]:
+            try:
+                self.call("session/load", sessionId=resumed[0], **about)
+            except Failed:
+                if "ignores-load" not in BUGS:
+                    raise
+            self.session = resumed[0]
+        else:
+            self.session = self.call("session/new", **about)["sessionId"]
+        if "needs-a-mode" in BUGS:
+            self.call("session/set_mode", sessionId=self.session, modeId="code")
+        if "no-cancel" not in BUGS:
+            signal.signal(signal.SIGINT, self.cancel)
+
+    def turn(self, prompt):
+        if "stale" not in BUGS:
+            self.chunks = []
+        blocks = [{"type": "text", "text": prompt}]
+        ending = self.call("session/prompt", sessionId=self.session, prompt=blocks)["stopReason"]
+        show(self.chunks[: 2 if "drops-last" in BUGS else 3 if "stale" in BUGS else None])
+        if ending != "end_turn" and "hides-stops" not in BUGS:
+            print(f"[{ending}]")
 
     def close(self):
         self.process.stdin.close()
-        if "abandons" not in FLAWS:
+        if "abandons" not in BUGS:
             try:
                 self.process.wait(1)
             except subprocess.TimeoutExpired:
                 self.process.kill()
+            try:
+                os.killpg(self.process.pid, signal.SIGKILL)
+            except ProcessLookupError:
+                return
+
+
+def show(chunks):
+    text = "".join(chunks)
+    if "as-json" in BUGS:
+        text = json.dumps({"text": text})
+    elif "line-a-chunk" in BUGS:
+        text = "\n".join(json.dumps({"chunk": chunk}) for chunk in chunks)
+    elif "colours" in BUGS:
+        text = "\n".join(f"\x1b[1m{word}\x1b[0m" for word in text.split())
+    if "quiet" not in BUGS:
+        os.write(1, text.encode() + b"\n")
 
 
 def main():
-    for _ in range(2 if "reconnects" in FLAWS else 1):
-        connection = Connection()
+    connection, status = None, 0
+    prompts = PROMPTS * (2 if "reconnects" in BUGS else 1)
+    for prompt in iter(lambda: input("> "), None) if "in-terminal" in BUGS else prompts:
         try:
-            text = connection.turn()
-        except (Failed, BrokenPipeError) as error:
-            print(f"error: {error}", file=sys.stderr)
-            if "aborts" in FLAWS:
+            if not connection or not connection.session:
+                (connection := Connection()).open()
+            if "no-prompt" not in BUGS:
+                connection.turn(prompt)
+        except Failed as error:
+            if "hides-errors" not in BUGS:
+                print(f"error: {error}", file=sys.stderr)
+            if "aborts" in BUGS:
                 os.kill(os.getpid(), signal.SIGKILL)
+            status = int("always-succeeds" not in BUGS)
+            if "freezes" in BUGS:
+                time.sleep(600)
+            if "gives-up" in BUGS:
+                break
+            if isinstance(error, Gone):
+                connection.close()
+                connection = None
         else:
-            shown = json.dumps({"text": text}) if "as-json" in FLAWS else text
-            if "colours" in FLAWS:
-                shown = "\n".join(f"\x1b[1m{word}\x1b[0m" for word in text.split())
-            sys.stdout.buffer.write(shown.encode() * ("quiet" not in FLAWS))
-            return 0
-        finally:
-            connection.close()
-    return 0 if "always-succeeds" in FLAWS else 1
+            if "reconnects" in BUGS:
+                status = 0
+                break
+    if connection:
+        connection.close()
+    return status
 
 
 sys.exit(main())

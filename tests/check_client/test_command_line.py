@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import pytest
 
 from acpsim import Transcript
+from acpsim._check_client.command import Command
 from acpsim._cli import main
 from tests.check_client.checking import CLIENT, check, client, in_shell, verdicts
 
@@ -58,6 +59,23 @@ def test_relative_paths_and_placeholders(tmp_path):
     assert not Path("acpsim-failures").exists()
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "printf %s {here}",
+        "printf %s '{here}'",
+        'printf %s "{here}"',
+        'printf %s "$(printf %s {here})"',
+        """(: "it's" \\' '\\'); printf %s "$(printf %s "{here}")" """,
+    ],
+)
+def test_a_path_stays_one_text_in_a_shells_script(script, tmp_path, monkeypatch):
+    (here := tmp_path / 'a b\'s "$HOME" `c` {prompt}').mkdir()
+    monkeypatch.chdir(here)
+    words = Command(["env", "sh", "-ec", script]).filled({})
+    assert subprocess.run(words, capture_output=True, text=True).stdout == str(here)
+
+
 def test_the_clients_output_stays_text(capsys):
     check("", ["sh", "-c", r"printf '\033]0;title\007 [red]x \377'; : {agent}"])
     output = capsys.readouterr().out
@@ -90,6 +108,19 @@ def test_spellings_of_one_fault_keep_their_evidence_apart():
         ("--jobs 0 -- echo {agent}", "--jobs is at least 1"),
         ("--json . -- echo {agent}", "--json takes a file"),
         ("--transcripts plain/x -- echo {agent}", "is no folder to write in"),
+        ("--html plain/x -- echo {agent}", "--html: cannot write plain/x: Not a directory"),
+        ("--json r --markdown ./r -- echo {agent}", "as another report does"),
+        ("-- echo {agent} {url}", "has {agent} and {url}; keep one"),
+        ("--skip big-fram -- echo {agent}", "did you mean 'big-frame'?"),
+        ("--skip crlf --fault crlf -- echo {agent}", "leaves nothing to try"),
+        ("--edition 99 -- echo {agent}", "there is no edition 99"),
+        ("--repeat 0 -- echo {agent}", "--repeat is from 1"),
+        ("--update-baseline -- echo {agent}", "--update-baseline needs --baseline"),
+        ("--baseline none -- echo {agent}", "write it with --update-baseline"),
+        ("--script none -- echo {agent}", "none does not exist"),
+        ("--then 'a -- echo {agent}", "--then: No closing quotation"),
+        ("--cancel-keys x -- echo {agent}", "--cancel-keys needs --terminal"),
+        ("--terminal --start-keys <Entr> -- echo {agent}", "did you mean '<Enter>'?"),
     ],
 )
 def test_bad_usage(words, message, capsys):

@@ -31,8 +31,12 @@ async def main(agent_path, prompt):
         asyncio.get_running_loop().add_signal_handler(
             signal.SIGINT, lambda: cancels.append(asyncio.create_task(agent.cancel(session_id)))
         )
-        await agent.prompt(session_id=session_id, prompt=[TextContentBlock(text=prompt)])
+        ending = await agent.prompt(session_id=session_id, prompt=[TextContentBlock(text=prompt)])
+        print(f"\n[{ending.stop_reason}]")
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    try:
+        asyncio.run(main(*sys.argv[1:]))
+    except Exception as error:
+        sys.exit(f"error: {error!r}")

@@ -29,8 +29,13 @@ try {
         mcpServers: [],
       });
       process.on("SIGINT", () => agent.notify("session/cancel", { sessionId }));
-      await agent.request("session/prompt", { sessionId, prompt: [{ type: "text", text }] });
+      const prompt = [{ type: "text", text }];
+      const { stopReason } = await agent.request("session/prompt", { sessionId, prompt });
+      console.log(`\n[${stopReason}]`);
     });
+} catch (error) {
+  console.error(`error: ${error.message}`);
+  process.exitCode = 1;
 } finally {
   child.kill();
 }

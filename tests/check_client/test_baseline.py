@@ -1,0 +1,107 @@
+import json
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from acpsim import InputError
+from acpsim._check_client.baseline import Baseline
+from acpsim._check_client.results import Report, Result
+from tests.check_client.checking import check, client, in_shell
+
+SAMPLE = Path(__file__).parents[1] / "samples/baseline-v1.yaml"
+KNOWN = ["stderr-flood", "escape-prefix", "exit-at", "big-frame", "crlf"]
+
+
+def updated(text, *results, path="known.yaml", strict=False):
+    Path(path).write_bytes(text if isinstance(text, bytes) else text.encode())
+    baseline = Baseline(path, KNOWN, strict=strict, updating=True)
+    baseline.update([Result(fault, verdict, "", 0) for fault, verdict in results])
+    baseline.write(path)
+    return Path(path).read_text()
+
+
+@pytest.mark.parametrize(
+    ("fault", "verdict", "lenient", "strict"),
+    [
+        ("stderr-flood", "fail", "expected", "expected"),
+        ("stderr-flood", "pass", "gone", "gone"),
+        ("stderr-flood", "warn", "gone", "new"),
+        ("stderr-flood", "skip", None, None),
+        ("big-frame:size=5000000", "fail", "expected", "expected"),
+        ("big-frame", "fail", "new", "new"),
+        ("escape-prefix", "warn", None, "expected"),
+        ("escape-prefix", "pass", None, "gone"),
+        ("escape-prefix", "fail", "new", "new"),
+        ("exit-at", "pass", None, None),
+        ("exit-at", "fail", "expected", "expected"),
+        ("crlf", "warn", None, "new"),
+    ],
+)
+def test_only_a_difference_fails(fault, verdict, lenient, strict):
+    for is_strict, expected in enumerate([lenient, strict]):
+        result = Result(fault, verdict, "", 0)
+        Baseline(str(SAMPLE), KNOWN, strict=is_strict, updating=False).mark(result)
+        fails = Report(command=[], strict=is_strict).fails(result)
+        assert (result.baseline, bool(fails)) == (expected, expected in ("new", "gone"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_update_keeps_comments_and_what_was_not_tried(encoding):
+    text = SAMPLE.read_text()
+    saved = text.replace("\n", "\r\n").encode(encoding)
+    results = ("stderr-flood", "pass"), ("escape-prefix", "fail"), ("crlf:spawns=1", "fail")
+    text = text.replace("  stderr-flood: fail\n", "").replace("warn  #", "fail  #")
+    assert updated(saved, *results) == text + "  crlf:spawns=1: fail\n"
+
+
+def test_an_update_of_another_layout():
+    flow = "version: 1\nexpected: {exit-at: flaky, removed: fail}  # see the tracker\n"
+    plain = "# see the tracker\nversion: 1\nexpected:\n  exit-at: flaky\n  crlf: fail\n"
+    assert updated(flow, ("crlf", "fail")) == plain
+    as_json = updated('{"version": 1}', ("crlf", "fail"), path="known.json")
+    assert json.loads(as_json) == {"version": 1, "expected": {"crlf": "fail"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("version: 2", "upgrade acpsim"),
+        ("version: 1\nexpected:\n  crfl: fail", "known.yaml:3.*did you mean 'crlf'"),
+        ("version: 1\nexpected:\n  crlf: pass", "known.yaml:3"),
+        ("version: 1\nexpect: {}", "did you mean 'expected'"),
+    ],
+)
+def test_a_bad_file(text, message):
+    Path("known.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        Baseline("known.yaml", KNOWN, strict=False, updating=False)
+
+
+@pytest.mark.slow
+def test_from_a_first_baseline_to_the_fix(capsys):
+    flags = "--baseline=known.yaml --junit=r.xml odd-options"
+    assert check(f"{flags} --update-baseline", client("guesses"))[0] == 0
+    assert Path("known.yaml").read_text().endswith("expected:\n  odd-options: fail\n")
+    assert check(flags, client("guesses"))[0] == 0
+    assert ElementTree.parse("r.xml").find(".//skipped") is not None
+    assert check(flags, client())[0] == 1
+    assert "odd-options: It no longer fails" in capsys.readouterr().out
+    assert ElementTree.parse("r.xml").find(".//failure") is not None
+
+
+def test_a_client_that_cannot_be_checked_leaves_the_file_alone():
+    shutil.copy(SAMPLE, "known.yaml")
+    assert check("--baseline=known.yaml --update-baseline", ["echo", "{agent}"])[0] == 1
+    assert Path("known.yaml").read_text() == SAMPLE.read_text()
+
+
+@pytest.mark.slow
+def test_a_failure_in_some_runs_is_flaky():
+    third_fails = in_shell('echo >> {here}/runs; "$@" && [ $(wc -l < {here}/runs) != 3 ]')
+    flags = "--repeat=3 --jobs=1 --baseline=known.yaml --update-baseline big-frame"
+    result = check(flags, third_fails)[1]["big-frame"]
+    assert (result["verdict"], result["flaky"]) == ("fail", True)
+    assert result["reason"].startswith("In 1 of 3 runs: It exited with status 1")
+    assert "big-frame: flaky" in Path("known.yaml").read_text()
