@@ -8,7 +8,7 @@ import msgspec
 from acpsim._fault import Fault, Moment, Wire
 from acpsim._protocol.events import Prompt, session_of
 from acpsim._traffic.events import Event
-from acpsim._traffic.exchanges import Exchange
+from acpsim._traffic.exchanges import Exchange, Turn
 from acpsim._transcript.transcript import Transcript
 
 _EXIT_CODE = 1
@@ -58,6 +58,7 @@ class _Namer:
         self.messages = 0
         self._counts: Counter[tuple[str, str]] = Counter()
         self._open: dict[Exchange | None, str] = {}
+        self._turns: dict[Turn | None, str] = {}
 
     def name(self, event: Event, exchange: Exchange | None) -> str:
         self.messages += 1
@@ -72,12 +73,16 @@ class _Namer:
                 for e, n in self._open.items()
                 if e and e.side == "client" and session_of(e.params) == session
             )
-            within = next((f" of {name}" for name in asked), "")
+            # In v2 a turn outlasts the answer to its prompt.
+            owner = self._turns.get(exchange.turn) or next(asked, None)
+            within = f" of {owner}" if owner else ""
         name = self._counted(
             "prompt" if isinstance(exchange.meaning, Prompt) else exchange.method, within
         )
         if exchange.is_request:
             self._open[exchange] = name
+        if exchange.turn:
+            self._turns.setdefault(exchange.turn, name)
         return name
 
     def _counted(self, what: str, within: str) -> str:

@@ -46,6 +46,8 @@ class TestAsyncio:
         with pytest.raises(ConnectionResetError):
             await process.stdin.drain()
         await process.stdin.wait_closed()
+        await process.stderr.read()
+        await asyncio.sleep(0)  # asyncio lets go of a process once all its pipes have closed
         for late in (process.kill, process.terminate, lambda: os.kill(process.pid, 0)):
             with pytest.raises(ProcessLookupError):
                 late()
