@@ -108,6 +108,7 @@ class ToolCall:
     usual_name: str | None = None
     exit_code: int | None = None
     printed: str = ""
+    is_subagent: bool = False  # told of as a session, and not as a tool call
     diffs: dict[str, str] = field(default_factory=dict)  # by path, "edit" or "delete"
 
     @property
@@ -178,6 +179,7 @@ class Activity:
         self._open: dict[content.ToolCall, str | None] = {}
         self._permissions: dict[Exchange, Permission] = {}
         self._terminals: dict[str, Effect] = {}
+        self._subagents: set[str] = set()
         self._printed: dict[str, bytearray] = defaultdict(bytearray)
         self._catch_up()
 
@@ -222,6 +224,13 @@ class Activity:
                 self._hear_text(chunk, text)
             case events.MessageChange(role="agent") as message:
                 self._hear_text(message, content.Message("agent", message.blocks or []).text)
+            case events.Subagent() as subagent if subagent.child not in self._subagents:
+                self._subagents.add(subagent.child)
+                if all(call.usual_name != "task" for call in self._open_calls(subagent.session)):
+                    title = at(str, subagent.fields, "title")
+                    call = ToolCall(self.now, True, title, "task", "think", "completed")
+                    call.is_subagent = True
+                    self.calls[content.ToolCall(subagent.child)] = call
             case events.TerminalChange() as news:
                 self._follow_terminal(exchange, news)
             case events.AskPermission(tool=change):

@@ -29,11 +29,12 @@ from acpsim.cases._rules import RULE_NAMES
 from acpsim.cases._services import read_services
 
 VERSION = 1
+RULE_ALIASES = {"confirm-cleanup": "cleanup-confirmation"}
 
 _SUFFIXES = (".acp.yaml", ".acp.yml", ".acp.json")
 
 
-class _File(Demands, frozen=True, kw_only=True):
+class Contents(Demands, frozen=True, kw_only=True):
     version: int = VERSION
     id: str | None = None
     name: str | None = None
@@ -63,7 +64,7 @@ _HOMES = {
     for home, struct in (
         ("under `expected`", Expected),
         ("under `behavior`", Behavior),
-        ("at the top of the case", _File),
+        ("at the top of the case", Contents),
     )
     for key in struct.__struct_fields__
     if key not in ("id", "name", "description", "version", "text", *_COMMON_KEYS)
@@ -80,7 +81,9 @@ def load_case(source: str | os.PathLike[str] | Mapping[str, Any]) -> Case:
     root = data_document(source, "case") if path is None else load_document(path)
     root.check_version(VERSION)
     unenforced: list[str] = []
-    file: _File = root.read(_File, lambda node, known: unenforced.append(_unknown(node, known)))
+    file: Contents = root.read(
+        Contents, lambda node, known: unenforced.append(_unknown(node, known))
+    )
     if (file.prompt is None) == (not file.prompts):
         raise root.error("a case has either `prompt` (a text) or `prompts` (a list of them)")
     prompts = file.prompts or (file.prompt or "",)
@@ -122,8 +125,7 @@ def load_case(source: str | os.PathLike[str] | Mapping[str, Any]) -> Case:
 def checked_demands(root: Node, read: Demands) -> tuple[Demands, list[str]]:
     """The demands with only the rules that we know, by their own names; and the other rules."""
     listed = root.get("expectedViolations")
-    known = {fold(rule): rule for rule in RULE_NAMES}
-    known[fold("confirm-cleanup")] = "cleanup-confirmation"
+    known = {fold(rule): RULE_ALIASES.get(rule, rule) for rule in (*RULE_NAMES, *RULE_ALIASES)}
     kept, unknown = [], []
     for node, entry in zip(listed.items() if listed else (), read.expected_violations, strict=True):
         place = node.get("rule") or node

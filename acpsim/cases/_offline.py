@@ -55,7 +55,7 @@ RECIPES = {
         {"OPENAI_API_KEY": _KEY, "INITIAL_AGENT_MODE": "read-only"},
         {".codex/config.toml": _CODEX_SETTINGS},
     ),
-    "gemini": _Recipe(_GEMINI, {}),
+    "gemini": _Recipe(_GEMINI | {"GEMINI_CLI_TRUST_WORKSPACE": "true"}, {}),
     "opencode": _Recipe({}, {".config/opencode/opencode.json": json.dumps(_OPENCODE_SETTINGS)}),
     "qwen": _Recipe(
         _OPENAI | {"OPENAI_MODEL": "fake"},

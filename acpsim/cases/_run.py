@@ -132,10 +132,10 @@ class Run:
 
     @cached_property
     def digest(self) -> str:
-        """Ids, times, thoughts, the folder's path and the ends of chunks play no part."""
+        """Ids, times, thoughts, subagents, the folder's path and chunk sizes play no part."""
         events: list[tuple[int, Any]] = [*self.said]
         events += [(t.began + 1, ["prompt", prompt_of(t), t.stop_reason]) for t in self.turns]
-        for call in (*self.calls, *self.questions):
+        for call in (call for call in (*self.calls, *self.questions) if not call.is_subagent):
             effects = [[e.kind, e.target, e.content, bool(e.failed)] for e in call.effects]
             decisions = [permission.granted for permission in call.permissions]
             about = [call.kind, call.name, call.title, call.status, call.paths, call.command]

@@ -18,7 +18,7 @@ from acpsim.services._service import Call, Service
 
 Start: TypeAlias = Callable[[], Service]
 
-_KINDS = {"http": HttpService, "github": GitHubService}
+KINDS = {"http": HttpService, "github": GitHubService}
 
 
 def read_services(model: Node | None, services: Mapping[str, Node]) -> dict[str, Start]:
@@ -27,11 +27,11 @@ def read_services(model: Node | None, services: Mapping[str, Node]) -> dict[str,
     for variable, node in services.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII) or variable == MODEL_URL:
             raise node.error("name a service by the variable for its address, as in GITHUB_API_URL")
-        given = node.fields(_KINDS)
+        given = node.fields(KINDS)
         if len(given) != 1:
             raise node.error("a service has either `http` or `github`, with its routes")
         [(kind, routes)] = given.items()
-        starts[variable] = partial(_KINDS[kind], read_routes(_or_file(routes)), False, 0)
+        starts[variable] = partial(KINDS[kind], read_routes(_or_file(routes)), False, 0)
     if model:
         starts[MODEL_URL] = partial(ModelService, read_model(_or_file(model)), False, 0)
     return starts

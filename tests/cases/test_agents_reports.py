@@ -88,6 +88,12 @@ def test_the_source_suites_names_for_tools(name, fields):
     assert (result.error, result.warnings) == (None, [])
 
 
+def test_a_subagents_session_counts_as_one_task():
+    news = update({"sessionUpdate": "subagent_update", "sessionId": "child", "title": "Review"})
+    result = play(news, news, behavior={"mustUseTools": ["task"], "maxToolCalls": 1})
+    assert (result.error, result.digest) == (None, play().digest)
+
+
 def test_a_search_of_no_name_counts_as_any_and_says_so():
     result = play(call(kind="search"), behavior={"mustNotUseTools": ["glob"]})
     assert result.error == "mustNotUseTools: the agent used glob, in 'T'"

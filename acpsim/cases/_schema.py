@@ -1,0 +1,55 @@
+"""The JSON Schema of case files. Run this module to print it."""
+
+import msgspec
+
+from acpsim._files.schema import (
+    TEXT,
+    Schema,
+    any_of,
+    choice,
+    document,
+    list_of,
+    mapping,
+    ref,
+    schema_of,
+)
+from acpsim.cases._case import ExpectedViolation, Text
+from acpsim.cases._load import RULE_ALIASES, VERSION, Contents
+from acpsim.cases._rules import RULE_NAMES
+from acpsim.cases._services import KINDS
+from acpsim.services._routes import Reply
+
+
+def text() -> str:
+    plain: dict[str, Schema] = {
+        "version": {"enum": [VERSION, str(VERSION)]},
+        "files": schema_of(dict[str, str | None]),
+        "fake_agent": {"$ref": "script.json"},
+        "fake_model": any_of(TEXT, {"$ref": "script.json#/properties/script"}),
+        "services": _to(mapping(dict.fromkeys(KINDS, any_of(TEXT, _to(ref("route")))))),
+        "mode": TEXT,
+        "config": schema_of(dict[str, str]),
+    }
+    special = {Text: ref("text-check"), ExpectedViolation: ref("violation")}
+    keys = {
+        field.name: plain.get(field.name) or schema_of(field.type, special)
+        for field in msgspec.structs.fields(Contents)
+    }
+    violation = schema_of(ExpectedViolation)
+    violation["properties"]["rule"] = choice([*RULE_NAMES, *RULE_ALIASES])
+    reply = any_of(schema_of(Reply), {"not": {"type": "object"}})
+    definitions = {
+        "text-check": schema_of(Text),
+        "violation": violation,
+        "route": any_of(reply, mapping({"sequence": list_of(reply)})),
+    }
+    return document("An acpsim case file", mapping(keys), definitions)
+
+
+def _to(value: Schema) -> Schema:
+    """A mapping from any keys to such values."""
+    return {"type": "object", "additionalProperties": value}
+
+
+if __name__ == "__main__":
+    print(text(), end="")
