@@ -1,9 +1,11 @@
 """`acpsim serve`: the fake agent over WebSocket and HTTP, and its controls."""
 
 import argparse
+import sys
 from functools import partial
 
 from acpsim._agent.agent import supervisor_of
+from acpsim._base.errors import InputError, printable
 from acpsim._cli import agent as agent_command
 from acpsim._cli import serving
 from acpsim._net.server import LOOPBACK
@@ -34,6 +36,9 @@ def run(args: argparse.Namespace) -> int:
     serving.serve(start, exit_with_parent, "ws", "http", "control", "agent")
     try:
         agent.close()
-    except Exception:  # the server has told of it
+    except InputError:
+        raise
+    except Exception as error:
+        print(f"acpsim serve: {printable(str(error), keep_lines=True)}", file=sys.stderr)
         return 1
     return 0

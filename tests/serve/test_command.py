@@ -1,7 +1,9 @@
 import json
 import os
+import resource
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -41,6 +43,18 @@ def test_an_error_of_the_script_is_its_exit_status(tmp_path):
     ):
         socket.send(prompt("ho", socket.open_session()))
         assert socket.event().code == 1006
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_its_exit_status_and_the_agent_goes_on(tmp_path, capfd):
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (9000, 9000))
+    with (
+        served("--transcript", tmp_path / "t", code=2, preexec_fn=limit) as server,
+        Socket(server.ws) as socket,
+    ):
+        assert len(socket.ask(prompt("x" * 10_000, socket.open_session()))) == 2
+    [told] = capfd.readouterr().err.splitlines()
+    assert f"{tmp_path / 't'}: File too large" in told
 
 
 @pytest.mark.slow
