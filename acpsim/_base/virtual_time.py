@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import selectors
 import threading
 import time
@@ -25,6 +26,10 @@ early_jump: deque[str] = deque(maxlen=1)
 
 class Deadlock(BaseException):
     """No Exception, so that no client swallows it, and anyio's plugin unwinds the test."""
+
+
+class FixtureDeadlock(Deadlock, Exception):
+    """pytest loses track of a fixture that fails with anything but an Exception."""
 
 
 def virtual_time(backend: str = "asyncio", *, grace: float = 0) -> tuple[str, dict[str, Any]]:
@@ -93,7 +98,9 @@ class _Watch:
 
     def deadlock(self) -> Deadlock:
         head = "every task waits, and no timer, thread or socket is left to wake one:"
-        return Deadlock("\n  ".join([head, *describe_tasks(task for task, _ in self.tasks())]))
+        in_fixture = os.getenv("PYTEST_CURRENT_TEST", "").endswith(("(setup)", "(teardown)"))
+        kind = FixtureDeadlock if in_fixture else Deadlock
+        return kind("\n  ".join([head, *describe_tasks(task for task, _ in self.tasks())]))
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):

@@ -1,10 +1,12 @@
 """Runs a user's scenario once, against a new agent with some faults added."""
 
 import re
+import warnings
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
+from traceback import clear_frames
 from typing import TypeAlias
 
 import anyio
@@ -81,8 +83,11 @@ class Trials:
         )
         if outcome is None:
             raise _hung(timeout)
-        if _missed_the_loop(outcome.exception()) and not agent.specs:
-            return self.scenario(agent)  # as `lambda agent: asyncio.create_task(…)` does
+        if (error := outcome.exception()) and _missed_the_loop(error) and not agent.specs:
+            # As `lambda agent: asyncio.gather(…)` does, whose coroutines are now never awaited.
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                clear_frames(error.__traceback__)
+            return self.scenario(agent)
         return outcome.result()
 
     async def _within_limit(self, work: Awaitable[object]) -> None:
@@ -112,6 +117,6 @@ def _hung(timeout: float, *causes: str) -> TimeoutError:
     )
 
 
-def _missed_the_loop(error: BaseException | None) -> bool:
+def _missed_the_loop(error: BaseException) -> bool:
     words = "no (running|current) event loop|asynchronous event loop|async context"
     return isinstance(error, RuntimeError) and bool(re.search(words, str(error)))

@@ -109,7 +109,9 @@ def test_a_sweep_says_that_a_thread_caused_its_timeout(anyio_backend):
 def test_the_reports(run_pytest):  # noqa: F811
     body = """
 import time
+import acpsim._base.virtual_time
 from acpsim.steps import wait
+acpsim._base.virtual_time._PATIENCE = 0.2
 pytestmark = [pytest.mark.anyio, pytest.mark.acp_virtual_time]
 
 @pytest.fixture
@@ -125,15 +127,23 @@ async def test_deadlock(acp_agent, client):
     acp_agent.configure(script={"hi": wait("go")})
     await (await client.new_session("/p")).prompt("hi")
 
+@pytest.fixture
+async def stuck():
+    await anyio.Event().wait()
+
+async def test_in_a_fixture(stuck):
+    pass
+
 async def test_the_next_one_runs():
     await a_day_passes()
 """
     result = run_pytest(body, "-n1", "--tb=short")
-    result.assert_outcomes(failed=4, passed=2)
+    result.assert_outcomes(failed=4, passed=2, errors=2)
     output = result.stdout.str()
     for words in (
         "while a task waited for a thread at test_the_reports.py",
         'in test_deadlock: await (await client.new_session("/p")).prompt("hi")',
+        "in stuck: await anyio.Event().wait()",
         "the client had no answer to session/prompt",
         "the agent waited for release('go')",
     ):

@@ -1,6 +1,7 @@
 """Scenarios that are plain functions, and runs that the judge fails."""
 
 import asyncio
+import gc
 import shutil
 import threading
 from contextlib import suppress
@@ -30,10 +31,9 @@ async def test_a_plain_function_may_give_an_awaitable():
 
 
 def test_a_plain_function_may_need_the_running_loop():
-    def as_a_task(agent):
-        return asyncio.get_running_loop().create_task(retrying(agent))
-
-    assert len(asyncio.run(sweep_crashes(as_a_task)).points) == 19
+    report = asyncio.run(sweep_crashes(lambda agent: asyncio.gather(retrying(agent))))
+    assert len(report.points) == 19
+    gc.collect()  # and no coroutine is left to warn
 
 
 async def test_a_scenario_that_spins_is_stopped():
