@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from acpsim._agent.faults import CheckedFault, draw_chaos, read_faults
-from acpsim._agent.options import BEHAVIOURS, Options, with_changes
+from acpsim._agent.options import BEHAVIOURS, Like, Options, with_changes
 from acpsim._agent.script.rules import (
     Answer,
     Hooks,
@@ -21,22 +23,31 @@ from acpsim._agent.script.rules import (
     read_script,
 )
 from acpsim._agent.store import Store
+from acpsim._base.errors import InputError
 from acpsim._base.match import Series
 
 if TYPE_CHECKING:
     from acpsim._agent.replay.recording import Recording
 
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})
+
 
 class Behaviour:
     options = Options()
-    methods: Mapping[str, Callable[..., Any]] = MappingProxyType({})
+    methods: Mapping[str, Callable[..., Any]] = _NOTHING
     script = Script([])
     default: Answer | None = None
-    reactions: Reactions = MappingProxyType({})
-    hooks: Hooks = MappingProxyType({})
+    reactions: Reactions = _NOTHING
+    hooks: Hooks = _NOTHING
     faults: Sequence[CheckedFault] = ()
     chaos: Sequence[CheckedFault] = ()
     replay: Recording | None = None
+    habits: Hooks = _NOTHING  # the hooks of the agent that it is like
+
+    # What the user gave, which wins over that agent's profile.
+    _own = options
+    _own_reactions = reactions
+    _named: Collection[str] = ()
 
     def configure(self, given: dict[str, Any], store: Store) -> None:
         """Check all the changes, then make them: a bad one leaves everything as it was."""
@@ -46,14 +57,31 @@ class Behaviour:
             loaded = load_options(given["script"])
             given = {**loaded, **given, "script": loaded.get("script")}
         data = {name: value for name, value in given.items() if name not in BEHAVIOURS}
-        options = with_changes(self.options, data) if data else self.options
         read = {name: _read(name, given[name]) for name in BEHAVIOURS if name in given}
+        own = with_changes(self._own, data) if data else self._own
+        if own.like and own.versions != [1]:
+            raise InputError(
+                f"{own.like} speaks only ACP v1, so like= cannot go with other versions"
+            )
 
-        self.options = options
+        self._own, self._named = own, {*self._named, *data}
+        self.options, self.habits = own, _NOTHING
+        self.reactions = self._own_reactions = read.pop("reactions", self._own_reactions)
         for name, value in read.items():
             setattr(self, name, value)
             store.forget_counts(f"{name}/")
-        self.chaos = [] if options.chaos is None else draw_chaos(options.chaos, self.faults)
+        if own.like:
+            self._add_profile(own.like)
+        self.chaos = [] if own.chaos is None else draw_chaos(own.chaos, self.faults)
+
+    def _add_profile(self, like: Like) -> None:
+        from acpsim._agent.profiles import load_profile
+
+        profile = dict(load_profile(like))
+        self.habits = _read("hooks", profile.pop("hooks", None))
+        self.reactions = {**_read("reactions", profile.pop("reactions")), **self.reactions}
+        rest = {name: value for name, value in profile.items() if name not in self._named}
+        self.options = replace(self._own, **rest)
 
     def counts_spawns(self) -> bool:
         """Whether a later process is meant to differ from the first."""

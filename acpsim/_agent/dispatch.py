@@ -85,7 +85,7 @@ def _serve(request: Request, replay: Replay | None) -> Work[None]:
             begin_turn(request, params.get("prompt", []))
         elif method.role == "handshake":
             request.version.greet(request, params)
-        if behaviour.hooks or connection.faults.on:
+        if behaviour.hooks or behaviour.habits or connection.faults.on:
             from acpsim._agent.script.hooks import DueHooks
 
             hooks = DueHooks(request)

@@ -32,6 +32,7 @@ Situation = Literal[
     "cancel",
     "unknown_load",
 ]
+Like = Literal["claude", "codex", "gemini", "opencode", "qwen"]
 OwnTool = Literal["read_file", "write_file", "run"]
 KindOrDefault = Literal[ToolKind, "default"]
 ID_PARTS = ("n", "uuid", "uuid7", "hex")
@@ -61,6 +62,7 @@ class AgentOptions(TypedDict, total=False):
     methods: Mapping[str, Callable[..., Any]] | None
     faults: Sequence[Fault | str] | None
     replay: Transcript | str | os.PathLike[str] | None
+    like: Like | None
     load_session: bool
     load_error: str | None
     versions: Sequence[Literal[1, 2]]
@@ -104,6 +106,7 @@ class AgentOptions(TypedDict, total=False):
 class Options(msgspec.Struct, frozen=True, kw_only=True):
     """The options that are plain data. A script file can set each of them."""
 
+    like: Like | None = None
     load_session: bool = True
     load_error: str | None = None
     versions: Annotated[list[Literal[1, 2]], msgspec.Meta(min_length=1)] = msgspec.field(
@@ -158,6 +161,7 @@ _NEEDED_KEYS = {
 }
 V2_KEYS = {"configId": "id", "methodId": "id", "groupId": "group"}
 _CHOICES = {
+    "like": get_args(Like),
     "own_tools": get_args(OwnTool),
     "versions": ("1", "2"),
     "prompt_capabilities": ("image", "audio", "embeddedContext"),

@@ -7,7 +7,7 @@ import msgspec
 
 from acpsim._base.errors import InputError
 
-PhaseName = Literal["pending", "in_progress", "ask", "do", "end"]
+PhaseName = Literal["pending", "in_progress", "ask", "read", "do", "end"]
 ToolField = Literal[
     "title", "kind", "name", "content", "locations", "rawInput", "rawOutput", "_meta"
 ]
@@ -19,11 +19,13 @@ class Phase(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     `fields` names which of the call's own fields it carries, and `defaults` stands in for the rest.
     """
 
-    send: Literal["update", "ask", "do", "end"] = "update"
+    send: Literal["update", "ask", "read", "do", "end"] = "update"
     status: str | None = None
     fields: Literal["all"] | list[ToolField] | None = None
     defaults: dict[str, Any] = {}
     when: Literal["asked", "unasked", "always"] | None = None
+    stopped: dict[str, Any] | bool = True
+    withdraws: bool = False
 
     def is_due(self, asks: bool) -> bool:
         when = self.when or ("asked" if self.send == "ask" else "always")
@@ -46,7 +48,7 @@ def check_phases(given: Sequence[PhaseName | Phase]) -> None:
     if sends.count("do") > 1 or sends.count("end") > 1:
         raise InputError("tool_phases: `do` comes once at most, and `end` only last")
     for asks in (True, False):
-        due = [phase.send for phase in phases if phase.is_due(asks)]
+        due = [phase.send for phase in phases if phase.is_due(asks) and phase.send != "read"]
         if "do" not in due or "end" not in due:
             raise InputError("tool_phases: `do` and `end` take no `when`")
         if due[0] != "update":
@@ -58,6 +60,7 @@ _NAMED = {
     "pending": Phase(status="pending"),
     "in_progress": Phase(status="in_progress"),
     "ask": Phase("ask"),
+    "read": Phase("read"),
     "do": Phase("do"),
     "end": Phase("end"),
 }

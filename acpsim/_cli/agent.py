@@ -22,6 +22,7 @@ _SWITCHES = {
     "--replay-loose": "replay to any client: match only the methods",
 }
 _VALUES: dict[str, tuple[type, str, str]] = {
+    "--like": (str, "NAME", "behave as claude, codex, gemini, opencode or qwen does"),
     "--chaos": (int, "SEED", "draw legal faults, write boundaries and delays from a seed"),
     "--replay": (str, "FILE", "play the agent's side of a transcript or a log"),
     "--load-error": (str, "MESSAGE", "refuse to load a session"),

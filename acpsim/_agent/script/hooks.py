@@ -1,4 +1,4 @@
-"""Plays the hooks that apply to one call: the faults' first, and then the user's."""
+"""Plays the hooks that apply to one call: the faults', a profile's, and then the user's."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from acpsim._agent.faults import CheckedFault
 from acpsim._agent.request import Request
 from acpsim._agent.scheduler import Work
 from acpsim._agent.script.functions import play_answer
-from acpsim._agent.script.rules import Hook
+from acpsim._agent.script.rules import Hook, Hooks
 from acpsim._agent.steps.scope import Answered, Scope
 from acpsim._protocol.events import has
 
@@ -26,15 +26,17 @@ class DueHooks:
         connection, method = request.connection, request.call.method
         self._request = request
         self._next_of = connection.store.next_of
-        sources = [
+        sources: list[tuple[Hooks, str, CheckedFault | None]] = [
             (each.hooks, f"faults/{each.fault.name}", each)
             for each in connection.faults.on
             if all(has(connection.capabilities, need) for need in each.fault.needs)
         ]
+        behaviour = connection.behaviour
+        sources += [(behaviour.habits, "like", None), (behaviour.hooks, "hooks", None)]
         aliases = request.method.aliases
         names = (*aliases(request), method) if aliases else (method,)
         self._due: list[_Due] = []
-        for hooks, owner, fault in (*sources, (connection.behaviour.hooks, "hooks", None)):
+        for hooks, owner, fault in sources:
             if (name := next((name for name in names if name in hooks), None)) is not None:
                 key = f"{owner}/{name}"
                 self._due.append(_Due(self._next_of(hooks[name], key), key, fault))

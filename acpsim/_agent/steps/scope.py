@@ -50,6 +50,7 @@ class ToolCall(msgspec.Struct):
     added: list[Json] = []
     raw_output: Any = None
     facts: Json = {}  # what `{{tool.…}}` stands for
+    withdraws: bool = False  # its permission request, when it is cancelled
     listed: bool = False  # as background work
 
 

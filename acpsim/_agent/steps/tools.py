@@ -1,6 +1,9 @@
 """A tool call, from its first message to its last."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from acpsim._agent.options import for_kind
@@ -20,6 +23,8 @@ from acpsim._agent.steps.workspace import text_of_file
 from acpsim._agent.turns import CANCELLED
 from acpsim._rpc.messages import Json
 from acpsim.steps import Step
+
+_NEEDED = ("path", "newText", "command", "output")
 
 
 class ToolPlay:
@@ -53,9 +58,16 @@ class ToolPlay:
         styled = for_kind(scope.request.connection.options.tool_phases, kind)
         phases = spelt_out(styled if scope.remembers else [])  # a fault's call is as the fault says
         ask = ask or any(phase.send == "ask" and phase.is_due(False) for phase in phases)
-        self._first, *self._middle, self._last = (each for each in phases if each.is_due(ask))
-        if any(phase.defaults for phase in phases):
+        phases = [each for each in phases if each.is_due(ask)]
+        self._early_reads = len([*takewhile(lambda phase: phase.send == "read", phases)])
+        self._first, *self._middle, self._last = phases[self._early_reads :]
+        self.call.withdraws = any(phase.withdraws for phase in phases)
+        if any(phase.defaults or phase.send == "read" for phase in phases):
             self.call.facts = _facts(scope, self.call.id, self._fields, do)
+
+    def prepare(self) -> Work[None]:
+        for _ in range(self._early_reads):
+            yield from self._read_first()
 
     def announce(self, **more: Any) -> None:
         self._scope.request.message = None
@@ -78,11 +90,13 @@ class ToolPlay:
         except Unwind as unwind:
             ending = unwind.answer if isinstance(unwind, Answered) else None
             by_cancel = isinstance(unwind, Cancelled) or ending is CANCELLED
-            stopped = scope.request.version.cancelled if by_cancel else "failed"
-            self._send({"status": stopped, **self.last_fields})
+            self._stop(scope.request.version.cancelled if by_cancel else "failed", "Cancelled")
             raise
         self._outer.result, self._outer.error = scope.result, scope.error
-        self._end(status, text)
+        if isinstance(failure, Refused) and self._last.stopped is not True:
+            self._stop(status, failure.error.message)
+        else:
+            self._end(status, text, by_script=not failure)
         yield from scope.flushed()
         if scope.reactions:
             yield from react(scope, "after_tool")
@@ -96,6 +110,8 @@ class ToolPlay:
             if phase.send == "do":
                 self._has_begun = True
                 yield from play(scope, self._do)
+            elif phase.send == "read":
+                yield from self._read_first()
             elif phase.send == "ask":
                 fields, ask = self._message(phase, self._fields), scope.request.version.steps["ask"]
                 options = self._options or self._usual_options()
@@ -108,17 +124,37 @@ class ToolPlay:
         options = self._scope.request.connection.options.permission_options
         return for_kind(options, self._fields["kind"]) or None
 
-    def _end(self, status: str, text: str | None) -> None:
-        call = self.call
-        added = call.added if text is None else [*call.added, text_content(text)]
-        raw_output = call.raw_output if self._raw_output is None else self._raw_output
+    def _read_first(self) -> Work[None]:
+        """Learn the old text of the file that the call is about, if the client lends it."""
+        scope, facts = self._scope, self.call.facts
+        if facts["path"] and (read := scope.request.version.steps.get("read_from_client")):
+            with suppress(StepFailed):
+                plain = scope.branch(tool=None, fills=False)
+                facts["oldText"] = yield from read(plain, facts["path"], None, None)
+
+    def _stop(self, status: str, why: str) -> None:
+        """End a call that was refused or cancelled."""
+        if (fields := self._last.stopped) is not False:
+            self.call.facts |= {"output": why} if self.call.facts else {}
+            defaults = {} if fields is True else self._filled(fields)
+            self._send({"status": status, **defaults, **self.last_fields})
+
+    def _end(self, status: str, text: str | None, *, by_script: bool) -> None:
+        call, defaults = self.call, self._last.defaults
+        if call.facts and text is not None and call.facts["output"] is None:
+            call.facts["output"] = text
+        # A default replaces what the steps have added, but never what the script has given.
+        added = [] if "content" in defaults else call.added
+        if text is not None and (by_script or "tool.output" not in repr(defaults)):
+            added = [*added, text_content(text)]
+        raw_output = self._raw_output
+        if raw_output is None and "rawOutput" not in defaults:
+            raw_output = call.raw_output
         news = given(content=[*call.content, *added] if added else None, rawOutput=raw_output)
         located = self._fields.get("locations", [])
         paths = [each.get("path") for each in located if isinstance(each, dict)]
         if unnamed := [each for each in call.read if each["path"] not in paths]:
             news["locations"] = [*located, *unnamed]
-        if call.facts and text is not None and call.facts["output"] is None:
-            call.facts["output"] = text
         if status not in ("pending", "in_progress") or news or self.last_fields:
             self._fields |= news
             self._send(self._message(self._last, news) | {"status": status} | self.last_fields)
@@ -131,10 +167,16 @@ class ToolPlay:
             known |= usual if phase is self._last else {}
             own = {k: v for k, v in known.items() if phase.fields == "all" or k in phase.fields}
         if phase.defaults:
-            scope = self._scope.branch(fills=True)
-            own = given(**scope.filled(phase.defaults)) | own
+            own = self._filled(phase.defaults) | own
         status = self._status if phase is self._last else phase.status
         return given(title=own.get("title"), status=status) | own
+
+    def _filled(self, defaults: Json) -> Json:
+        """Less the fields that speak of a file, a command or an output that this call lacks."""
+        lacking = "|".join(name for name in _NEEDED if self.call.facts.get(name) is None)
+        mention = re.compile(rf"\{{\{{ *tool\.({lacking}) *}}}}")
+        usable = {key: value for key, value in defaults.items() if not mention.search(repr(value))}
+        return given(**self._scope.branch(fills=True).filled(usable))
 
     def _send(self, fields: Json, *, first: bool = False) -> None:
         version = self._scope.request.version
@@ -145,8 +187,9 @@ def tool(scope: Scope, cancellable: bool = False, **args: Any) -> Work[bool]:
     if cancellable:
         raise scope.cannot("tool(cancellable=True)")
     playing = ToolPlay(scope, **args)
+    yield from playing.prepare()
     playing.announce()
-    return playing.play()
+    return (yield from playing.play())
 
 
 def _facts(scope: Scope, call_id: str, fields: Json, do: tuple[Step, ...]) -> Json:

@@ -94,7 +94,10 @@ def ask(scope: Scope, title: str, options: list[Json] | None, fields: Json) -> W
 
 def read_file(scope: Scope, path: str, line: int | None, limit: int | None) -> Work[Any]:
     params = given(path=scope.path(path), line=line, limit=limit)
-    return (yield from call(scope, "fs/read_text_file", params))["content"]
+    text = (yield from call(scope, "fs/read_text_file", params))["content"]
+    if scope.tool and scope.tool.facts:
+        scope.tool.facts["output"] = text
+    return text
 
 
 def write_file(scope: Scope, path: str, content: str) -> Work[None]:
@@ -154,7 +157,8 @@ def answer_to(
         yield answered
     except Unwind:
         # In v1 the client owes a permission its own `cancelled` outcome: we must not prompt it.
-        if cancels and (method != PERMISSION or request.version.withdraws_permissions):
+        withdraws = request.version.withdraws_permissions or (scope.tool and scope.tool.withdraws)
+        if cancels and (method != PERMISSION or withdraws):
             request.connection.peer.cancel_request(request_id)
         raise
     if method == PERMISSION:

@@ -10,7 +10,7 @@ from acpsim._agent.steps import basic, tools, workspace
 from acpsim._agent.steps.scope import Scope
 from acpsim._agent.v1 import advertised, client_calls, methods, settings, terminals
 from acpsim._protocol.dialect import Dialect
-from acpsim._protocol.events import Role
+from acpsim._protocol.events import Role, has
 from acpsim._protocol.v1 import dialect
 from acpsim._rpc.messages import Json
 from acpsim.steps import Steps
@@ -22,6 +22,7 @@ _CHUNKS = {
     "thought": "agent_thought_chunk",
 }
 _HISTORY = (*_CHUNKS.values(), "tool_call", "tool_call_update", "plan")
+_LENT_BY = {"read_file": "fs.readTextFile", "write_file": "fs.writeTextFile", "run": "terminal"}
 _SINCE_V2 = ("rewrite", "unprompted", "background", "take_prompt")
 _MALFORMED = {
     "toolCall": {"toolCallId": "call-malformed", "title": "May I go on?"},
@@ -40,7 +41,8 @@ def _with_tool(
     options = scope.request.connection.options
     if args.get("cancellable"):
         raise scope.cannot("run(cancellable=True)")
-    if name in options.own_tools:
+    can_lend = not options.like or has(scope.request.connection.capabilities, _LENT_BY[name])
+    if name in options.own_tools or not can_lend:
         return workspace.in_a_call(name, getattr(workspace, name), scope, **args)
     if options.tool_phases:
         return workspace.in_a_call(name, of_client, scope, **args)
@@ -52,6 +54,7 @@ _STEPS: dict[str, Callable[..., Work[Any]]] = {
     **client_calls.STEPS,
     "tool": tools.tool,
     "read_file": partial(_with_tool, "read_file", client_calls.read_file),
+    "read_from_client": client_calls.read_file,
     "write_file": partial(_with_tool, "write_file", client_calls.write_file),
     "run": partial(_with_tool, "run", terminals.run),
     **{name: partial(_refuse, name) for name in _SINCE_V2},
