@@ -2,19 +2,17 @@
 
 import argparse
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
+from acpsim._cli.ending import on_stop_signals
 from acpsim._net.server import Server
 from acpsim._rpc.codec import encode
 
 S = TypeVar("S", bound=Server)
-
-_SIGNALS = [getattr(signal, s) for s in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, s)]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +25,8 @@ def serve(start: Callable[[], S], exit_with_parent: bool, *shown: str) -> S:
     """Print these attributes of the server as one line of JSON, and close it on a signal."""
     parent = os.getppid()
     signals: list[int] = []
-    for number in _SIGNALS:
-        if (number.name, signal.getsignal(number)) != ("SIGHUP", signal.SIG_IGN):  # nohup
-            signal.signal(number, lambda number, _: signals.append(number))
     _allow_many_connections()
-    with start() as server:
+    with on_stop_signals(lambda number, _: signals.append(number)), start() as server:
         found = {name: value and str(value) for name in shown for value in [getattr(server, name)]}
         print(encode(found).decode(), flush=True)
         while not signals and not (exit_with_parent and os.getppid() != parent):
