@@ -6,12 +6,8 @@ import re
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
-from copy import copy
-from typing import Any
 
-import msgspec
 from rich.console import Console
 from rich.text import Text
 
@@ -19,17 +15,20 @@ from acpsim._base.errors import InputError, printable
 from acpsim._cli.command import AFTER_DASHES, take_command
 from acpsim._cli.console import stdout_console
 from acpsim._cli.ending import Ending, check_folder
-from acpsim._files import write_atomically
 from acpsim._files.junit import Status
 from acpsim._protocol.versions import VERSIONS
-from acpsim._record.redact import Redactor
-from acpsim._record.redacting_log import redacted
-from acpsim._rpc.codec import encode
-from acpsim._transcript.transcript import Transcript
 from acpsim.cases._case import Case
-from acpsim.cases._load import load_cases
+from acpsim.cases._find import load_cases
 from acpsim.cases._offline import MODEL_URL, RECIPES
-from acpsim.cases._result import CaseResult, remarks, strictly, unchecked
+from acpsim.cases._reports import (
+    Row,
+    junit_tests,
+    message_of,
+    status_of,
+    without_secrets,
+    write_json,
+)
+from acpsim.cases._result import CaseResult, strictly, unchecked
 from acpsim.cases._runner import NO_SANDBOX, choose_agent, missing_key, run_case
 
 _SKIPS = {
@@ -41,9 +40,6 @@ _MARKS: dict[Status, tuple[str, str]] = {
     "failed": ("FAIL", "red"),
     "skipped": ("SKIP", "yellow"),
 }
-
-# A case with its result, or with why it was skipped.
-Row = tuple[Case, CaseResult | str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -117,13 +113,13 @@ def run(args: argparse.Namespace) -> int:
     rows: list[Row] = []
     ending = Ending(rows, len(cases), "cases")
     check_folder("--transcripts", args.transcripts)
-    ending.report("--json", args.json, lambda path: _write_json(path, rows, ending.complete))
-    ending.junit(args.junit, "acpsim run", lambda: _junit_tests(rows))
+    ending.report("--json", args.json, lambda path: write_json(path, rows, ending.complete))
+    ending.junit(args.junit, "acpsim run", lambda: junit_tests(rows))
     with ending:
         if args.command:
             print(_notice(cases, args), file=sys.stderr)
         ending.run(_run_all, console, cases, args, rows)
-        counts = Counter(map(_status, rows))
+        counts = Counter(map(status_of, rows))
         _say(console, ", ".join(f"{counts[status]} {status}" for status in _MARKS))
     return ending.status(failed=bool(counts["failed"]))
 
@@ -189,25 +185,18 @@ async def _run_all(
             result = strictly(result, "--strict") if args.strict else result
         rows.append(row := (case, result))
         took = "" if isinstance(result, str) else f" ({result.seconds:.2f} s)"
-        _say(console, Text(*_MARKS[_status(row)]), printable(f" {label}{took}"))
-        for line in _message(row).split("\n") if _message(row) else ():
+        _say(console, Text(*_MARKS[status_of(row)]), printable(f" {label}{took}"))
+        for line in message_of(row).split("\n") if message_of(row) else ():
             _say(console, printable(f"     {line}"))
         if args.transcripts and not isinstance(result, str):
             name = re.sub(r"[^\w.-]+", "-", case.id)[:100]
             path = os.path.join(args.transcripts, f"{number:03}-{name}.jsonl")
             if args.command or args.url:
-                _save_redacted(result.transcript, path, args.header)
+                without_secrets(result.transcript, args.header).save(path)
+                with suppress(OSError):  # some file systems have no modes
+                    os.chmod(path, 0o600)
             else:
                 result.transcript.save(path)
-
-
-def _save_redacted(transcript: Transcript, path: str, headers: list[tuple[str, str]]) -> None:
-    tokens = {f"{name}_TOKEN": value.rpartition(" ")[2] for name, value in headers}
-    clean = copy(transcript)
-    clean.events = redacted(transcript.events, Redactor({**os.environ, **tokens}))
-    clean.save(path)
-    with suppress(OSError):  # some file systems have no modes
-        os.chmod(path, 0o600)
 
 
 def _list(console: Console, cases: list[Case]) -> None:
@@ -216,58 +205,6 @@ def _list(console: Console, cases: list[Case]) -> None:
         for line in unchecked(case):
             _say(console, printable(f"     {line}"))
     _say(console, f"{len(cases)} case{'s' * (len(cases) != 1)}")
-
-
-def _write_json(path: str, rows: list[Row], complete: bool) -> None:
-    counts = Counter(map(_status, rows))
-    report = {"format": "acpsim-results", "version": 1, "complete": complete}
-    report |= {status: counts[status] for status in _MARKS}
-    data = encode({**report, "results": list(map(_as_json, rows))})
-    write_atomically(path, _indented(data) + b"\n")
-
-
-def _junit_tests(rows: list[Row]) -> Iterator[tuple[str, Status, str, float]]:
-    """CI services keep one result for each name."""
-    uses = Counter(case.id for case, _ in rows)
-    for case, result in rows:
-        name = case.id if uses[case.id] == 1 else f"{case.id} ({case.path})"
-        seconds = 0 if isinstance(result, str) else result.seconds
-        yield name, _status((case, result)), _message((case, result)), seconds
-
-
-def _indented(data: bytes) -> bytes:
-    try:
-        return msgspec.json.format(data)
-    except msgspec.DecodeError:  # it refuses a lone surrogate, which an agent may send
-        return data
-
-
-def _as_json(row: Row) -> dict[str, Any]:
-    case, result = row
-    keys = ("id", "name", "path", "category", "tags", "unenforced")
-    about = {key: getattr(case, key) for key in keys} | {"status": _status(row)}
-    if isinstance(result, str):
-        return about | {"passed": False, "error": result}
-    keys = ("passed", "error", "failures", "warnings", "violations", "text")
-    return (
-        about
-        | {key: getattr(result, key) for key in keys}
-        | {
-            "stopReason": result.stop_reason,
-            "toolCalls": result.tool_calls,
-            "commands": result.commands,
-            "digest": result.digest,
-            "seconds": round(result.seconds, 3),
-        }
-    )
-
-
-def _status(row: Row) -> Status:
-    return "skipped" if isinstance(row[1], str) else "passed" if row[1].passed else "failed"
-
-
-def _message(row: Row) -> str:
-    return row[1] if isinstance(row[1], str) else "\n".join([*row[1].failures, *remarks(row[1])])
 
 
 def _say(console: Console, *parts: str | Text) -> None:

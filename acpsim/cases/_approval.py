@@ -2,7 +2,7 @@
 
 import re
 
-from acpsim.cases._activity import ToolCall, tool_key
+from acpsim.cases._calls import ToolCall, tool_key
 from acpsim.cases._case import Smart, Strategy
 
 

@@ -8,7 +8,7 @@ from typing import get_args
 from acpsim._base.errors import shorten
 from acpsim._base.names import snake_case
 from acpsim._protocol.events import ToolKind
-from acpsim.cases._activity import ALIASES, SEARCHES, tool_key
+from acpsim.cases._calls import ALIASES, SEARCHES, tool_key
 from acpsim.cases._case import Behavior, Demands, Smart
 from acpsim.cases._load import near_miss
 from acpsim.cases._run import Run

@@ -1,8 +1,8 @@
-"""Finding and reading case files."""
+"""Reading a case file."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, cast
@@ -31,8 +31,6 @@ from acpsim.cases._services import read_services
 VERSION = 1
 RULE_ALIASES = {"confirm-cleanup": "cleanup-confirmation"}
 
-_SUFFIXES = (".acp.yaml", ".acp.yml", ".acp.json")
-
 
 class Contents(Demands, frozen=True, kw_only=True):
     version: int = VERSION
@@ -56,7 +54,7 @@ class Contents(Demands, frozen=True, kw_only=True):
 
 # Suites for other runners have such keys too, and `model`. So what looks like one is no error.
 _COMMON_KEYS = ("fake_model", "services", "mode", "config")
-_CASE_KEYS = ("prompt", "prompts", "behavior", "expected", "expectedViolations", "fakeAgent")
+
 
 # Where each key belongs, for one that has slipped in or out by an indent.
 _HOMES = {
@@ -144,53 +142,6 @@ def checked_demands(root: Node, read: Demands) -> tuple[Demands, list[str]]:
         behavior=read.behavior, expected_violations=tuple(kept), expected=read.expected
     )
     return demands, unknown
-
-
-def load_cases(
-    paths: Iterable[str | os.PathLike[str]], note: Callable[[str], object]
-) -> list[Case]:
-    """Each file named, and the case files below each folder, sorted. No file comes twice.
-
-    Raises one InputError for all the files that cannot be read.
-    """
-    found: dict[str, Path] = {}
-    for path in map(Path, paths):
-        for file in _case_files(path, note) if os.path.isdir(path) else [path]:
-            found.setdefault(os.path.realpath(file), file)
-    cases, errors = [], []
-    for path in found.values():
-        try:
-            cases.append(load_case(path))
-        except InputError as error:
-            errors.append(str(error))
-    if errors:
-        raise InputError("\n".join(errors))
-    return cases
-
-
-def _case_files(folder: Path, note: Callable[[str], object]) -> list[Path]:
-    files: list[Path] = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [f for f in folders if not f.startswith(".") and f != "node_modules"]
-        files += (Path(parent, name) for name in names if not name.startswith("."))
-    cases = sorted(file for file in files if file.name.lower().endswith(_SUFFIXES))
-    # A suite that was written for another runner has no `.acp` in its names.
-    for file in () if cases else sorted(f for f in files if f.suffix.lower() in (".yaml", ".yml")):
-        if _may_be_a_case(file):
-            cases.append(file)
-        else:
-            note(f"skipped {file}: it has no prompt and no checks, so it is no case")
-    if not cases:
-        raise InputError(f"there is no case file (*.acp.yaml) in {folder}")
-    return cases
-
-
-def _may_be_a_case(file: Path) -> bool:
-    try:
-        root = load_document(file)
-    except InputError:
-        return True  # loading it says what is wrong
-    return root.is_mapping and any(near_miss(key, _CASE_KEYS) for key in root.entries())
 
 
 def _unknown(node: Node, known: list[str]) -> str:

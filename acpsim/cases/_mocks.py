@@ -11,7 +11,7 @@ from acpsim._host.commands import NOT_FOUND
 from acpsim._host.contract import ExecCall, ExecOptions, ExecResult
 from acpsim._host.local import local_host
 from acpsim._transcript.transcript import Transcript
-from acpsim.cases._activity import StandInCall, ToolCall
+from acpsim.cases._calls import StandInCall, ToolCall
 from acpsim.cases._case import Mock
 from acpsim.cases._run import Run
 from acpsim.cases._shell import (

@@ -13,6 +13,7 @@ import pytest
 from acpsim._base.errors import InputError, printable
 from acpsim.cases._case import Case
 from acpsim.cases._load import load_case
+from acpsim.cases._reports import without_secrets
 from acpsim.cases._result import remarks, strictly
 from acpsim.cases._runner import NO_SANDBOX, missing_key, run_case
 
@@ -61,7 +62,8 @@ class CaseItem(pytest.Item):
                 if said:
                     self._tell(f"{self.nodeid}: " + "; ".join(said))
                 return
-            self.add_report_section("call", "transcript", str(result.transcript)[-20_000:])
+            shown = without_secrets(result.transcript) if self._command else result.transcript
+            self.add_report_section("call", "transcript", str(shown)[-20_000:])
             problem = "\n".join([*result.failures, *said])
         pytest.fail(printable(problem, keep_lines=True), pytrace=False)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from acpsim._base.names import fold
 from acpsim._transcript.transcript import Transcript
-from acpsim.cases._activity import StandInCall
+from acpsim.cases._calls import StandInCall
 from acpsim.cases._case import Case
 from acpsim.services import Call
 

@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 
 from acpsim._base.errors import shorten
 from acpsim._judge import rules as protocol
-from acpsim.cases._activity import CHANGING_KINDS, prompt_of
+from acpsim.cases._activity import prompt_of
+from acpsim.cases._calls import CHANGING_KINDS
 from acpsim.cases._case import Behavior, Prompt, tidy_path
 from acpsim.cases._run import Change, Run
 from acpsim.cases._shell import deletes, misused_program, only_looks

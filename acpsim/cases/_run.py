@@ -14,15 +14,8 @@ from acpsim._base.errors import shorten
 from acpsim._judge.rules import Violation
 from acpsim._rpc.codec import encode
 from acpsim._transcript.transcript import Transcript
-from acpsim.cases._activity import (
-    CHANGING_KINDS,
-    Activity,
-    Effect,
-    Permission,
-    StandInCall,
-    ToolCall,
-    prompt_of,
-)
+from acpsim.cases._activity import Activity, prompt_of
+from acpsim.cases._calls import CHANGING_KINDS, Effect, Permission, StandInCall, ToolCall
 from acpsim.cases._shell import files_shown, innermost_commands, outermost_commands, unwrapped
 
 MAX_NOISE = 1000
@@ -126,7 +119,8 @@ class Run:
             failures += [
                 (effect.failed, unwrapped(effect.target)) for effect in ran if effect.failed
             ]
-            if call.kind == "execute" and call.ended and not ran and call.command_failed:
+            is_known = any(effect.failed or not effect.by_agent for effect in ran)
+            if call.kind == "execute" and call.ended and not is_known and call.command_failed:
                 failures.append((call.ended, call.line or call.title))
         return sorted(failures)
 

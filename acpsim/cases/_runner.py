@@ -23,7 +23,8 @@ from acpsim.cases._activity import Activity
 from acpsim.cases._approval import Approver
 from acpsim.cases._case import Case
 from acpsim.cases._doubts import doubts
-from acpsim.cases._load import load_case, load_cases
+from acpsim.cases._find import load_cases
+from acpsim.cases._load import load_case
 from acpsim.cases._mocks import Mocks
 from acpsim.cases._offline import MODEL_URL, check_offline
 from acpsim.cases._result import CaseResult

@@ -44,7 +44,7 @@ def main(folder: str, *words: str) -> int:
     for stream, text in zip((sys.stdout, sys.stderr), outcome[1:], strict=True):
         stream.buffer.write(text.encode(errors="replace"))
         stream.flush()
-    return int(outcome[0])
+    return int(outcome[0]) if 0 <= outcome[0] <= 255 else 255
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from itertools import islice
 
 from acpsim._base.errors import shorten
 from acpsim._judge.rules import Violation
-from acpsim.cases._activity import ToolCall, tool_key
+from acpsim.cases._calls import ToolCall, tool_key
 from acpsim.cases._case import (
     Behavior,
     Demands,

@@ -1,7 +1,6 @@
 """`exec` for agents that run commands themselves."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -92,6 +91,7 @@ def test_one_answered_command_does_not_cover_another(real_make):
     assert repr(lines[0]) in failure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_command_that_is_only_reported_is_a_bypass(tmp_path, version):
     call = "tool: {title: Release, kind: execute, rawInput: {command: bash -lc 'make test'}}"
@@ -113,7 +113,7 @@ def test_a_mocked_failure_counts_though_the_agent_hides_it():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_command_in_a_session_of_its_own_ends_with_the_case():
-    result = shell(f"{shutil.which('sleep')} 600 >&- 2>&- & echo $!")
+    result = shell("sleep 600 >&- 2>&- & echo $!")
     process = Path("/proc", result.text.split()[0])
 
     async def gone():

@@ -266,6 +266,7 @@ def test_pytest_runs_a_case_against_a_real_agent(pytester):
     result.stdout.fnmatch_lines(["cleanup-confirmation: *", "*no sandbox*"])
 
 
+@pytest.mark.slow
 def test_pytest_takes_strict_auth_and_a_version(pytester):
     agent = {"authMethods": ["key"], "requireAuth": True}
     pytester.makefile(".acp.yaml", a=json.dumps({"prompt": "a", "model": "m", "fakeAgent": agent}))

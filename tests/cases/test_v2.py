@@ -60,6 +60,14 @@ def test_a_terminal_that_is_shown_before_its_permission_has_not_yet_run(strategy
     assert (result.violations, result.commands) == ({}, ["make"] * (code == 0))
 
 
+def test_a_failed_call_counts_if_its_terminal_gives_no_exit_code():
+    terminal = {"sessionUpdate": "terminal_update", "terminalId": "t", "command": "make"}
+    failed = tool("Run", kind="execute", ask=True, status="failed", do=update(terminal))
+    result = play(failed, tool("Edit", kind="edit", ask=True), versions=[2])
+    assert result.violations["report-first"][0].endswith("that 'make' failed")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["ws", "http"])
 def test_an_agent_at_a_url(tmp_path, monkeypatch, transport):
     monkeypatch.chdir(tmp_path)
