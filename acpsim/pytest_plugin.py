@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from acpsim._host.memory import MemoryHost
     from acpsim.conversations import SavedConversations
 
-__all__ = ["acp_agent", "acp_conversations", "acp_fault", "acp_host", "acp_install"]
+__all__ = ["acp_agent", "acp_conversations", "acp_fault", "acp_host", "acp_install", "acp_like"]
 
 _AGENTS = pytest.StashKey[list["FakeAgent"]]()
 _Hook: TypeAlias = Callable[..., Generator[None, Any, Any]]
@@ -40,7 +40,8 @@ def acp_agent(request: pytest.FixtureRequest) -> Iterator[FakeAgent]:
 
     allowed = in_pytest.allowed_rules(request.node)
     faults = [request.getfixturevalue("acp_fault")] if "acp_fault" in request.fixturenames else []
-    agent = fake_agent(faults=faults)
+    like = request.getfixturevalue("acp_like") if "acp_like" in request.fixturenames else None
+    agent = fake_agent(faults=faults, like=like)
     yield agent
     in_pytest.judge_client(agent, allowed)
 
@@ -76,6 +77,13 @@ def acp_fault(request: pytest.FixtureRequest) -> Fault:
     """
     fault: Fault = request.param
     return fault
+
+
+@pytest.fixture
+def acp_like(request: pytest.FixtureRequest) -> str:
+    """Runs the test once for each real agent that `acp_agent` can be like, and gives its name."""
+    name: str = request.param
+    return name
 
 
 @pytest.fixture
@@ -141,7 +149,11 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "acp_fault" in metafunc.fixturenames:
+    if _is_ours("acp_like", metafunc):
+        from acpsim._agent.profiles import NAMES
+
+        metafunc.parametrize("acp_like", NAMES, indirect=True)
+    if _is_ours("acp_fault", metafunc):
         from acpsim._pytest import each_fault
 
         faults = each_fault.chosen(metafunc.definition)
@@ -253,9 +265,15 @@ def pytest_runtest_makereport(
     return report
 
 
+def _is_ours(name: str, metafunc: pytest.Metafunc) -> bool:
+    """Whether the test uses our fixture, and not something of its own by that name."""
+    found = metafunc._arg2fixturedefs.get(name, ())
+    return bool(found) and all(name in override.argnames for override in found[1:])
+
+
 def _fault_of(item: pytest.Item) -> Fault | None:
     fault: Fault | None = getattr(getattr(item, "callspec", None), "params", {}).get("acp_fault")
-    return fault
+    return fault if hasattr(fault, "legality") else None
 
 
 def _registering_in(agents: list[Any] | None) -> Generator[None, object, object]:

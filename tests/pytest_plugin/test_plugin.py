@@ -230,3 +230,32 @@ def test_it_works_on_the_wrappers_of_pluggy_1_0(pytester):
     )
     result = pytester.run(sys.executable, "-c", "import old_pluggy, pytest; pytest.main([])")
     result.assert_outcomes(passed=1, failed=1, skipped=4)
+
+
+def test_acp_like_and_fixtures_that_only_share_our_names(pytester):
+    pytester.makepyfile(
+        PRELUDE
+        + """
+import asyncio
+handshakes = set()
+
+def test_each(acp_agent, acp_like):
+    acp_agent.configure(script={"hi": "Hello"})
+    assert asyncio.run(chat(acp_agent, "hi")) == ["Hello"]
+    handshakes.add(str(acp_agent.sent[0]))
+
+@pytest.mark.parametrize("acp_like", ["gemini"])
+def test_one(acp_agent, acp_like):
+    asyncio.run(chat(acp_agent))
+    assert len(handshakes) == 5 and str(acp_agent.sent[0]) in handshakes
+
+class TestAnotherProject:
+    @pytest.fixture(params=["theirs"])
+    def acp_fault(self, request):
+        return request.param
+
+    def test_it(self, acp_fault):
+        assert acp_fault == "theirs"
+"""
+    )
+    pytester.runpytest_inprocess("-p", "no:asyncio").assert_outcomes(passed=7)
