@@ -61,6 +61,7 @@ def test_a_bad_request_is_told_the_cause(service, data, status, cause):
     assert fetch(f"{service.url}/x").status == 200
 
 
+@pytest.mark.slow
 def test_a_chunked_body_has_the_same_limit(service):
     assert fetch(f"{service.url}/x", "POST", iter([b"a", b"b"])).data == b"ab"
     assert fetch(f"{service.url}/x", "POST", iter([bytes(1 << 20)] * 65)).status == 413

@@ -14,6 +14,7 @@ from tests.serve.by_hand import HELLO, PLACE, Socket, call, prompt
 from tests.serve.command import SERVE, served
 
 
+@pytest.mark.slow
 def test_it_takes_the_flags_of_the_agent_and_keeps_its_files(tmp_path):
     (tmp_path / "script.yaml").write_text("script: {hi: Hello}")
     flags = [

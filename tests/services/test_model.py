@@ -191,6 +191,7 @@ def test_a_file_may_hold_the_bare_rules_and_errors_name_its_line(tmp_path):
 
 
 @pytest.mark.parametrize(("flags", "code"), [([], 0), (["--strict"], 1)])
+@pytest.mark.slow
 def test_the_command(flags, code):
     argv = [sys.executable, "-m", "acpsim", "model", SAMPLE, *flags]
     with subprocess.Popen(
