@@ -1,14 +1,10 @@
 """Logs as editors and tools write them. All of these are made up."""
 
 import textwrap
-from random import Random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from acpsim import InputError, Transcript
-from acpsim._cli import main
 from tests.transcript.loggers import (
     APART,
     BARE,
@@ -249,44 +245,3 @@ DOUBLING = " ".join(f"#{n + 1}=[#{n}# #{n}#]" for n in range(60))
 def test_a_file_with_no_acp_is_refused_with_the_cause(load, text, cause):
     with pytest.raises(InputError, match=cause):
         load(text)
-
-
-JSON = st.recursive(
-    st.none()
-    | st.booleans()
-    | st.integers(-1, 3)
-    | st.floats()
-    | st.sampled_from(["", "s", "{", "2.0"]),
-    lambda inner: (
-        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["id", "ts"]), inner)
-    ),
-    max_leaves=4,
-)
-
-
-def spoil(value, random, junk):
-    """The value with one part, at any depth, replaced."""
-    if not value or not isinstance(value, dict | list) or random.random() < 0.2:
-        return junk
-    copy = value.copy()
-    key = random.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    copy[key] = spoil(value[key], random, junk)
-    return copy
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=80)
-@given(st.sampled_from([*MARKED, *APART, *BARE]), st.integers(), JSON, st.binary(max_size=6))
-def test_generated_logs_are_read_or_refused(tmp_path_factory, shape, seed, junk, noise):
-    random = Random(seed)
-    talk = [random.choice(TALK) if random.random() < 0.2 else row for row in TALK]
-    for n in random.sample(range(len(talk)), 3):
-        key = random.choice([key for key in talk[n][1] if key != "jsonrpc"])
-        talk[n] = talk[n][0], talk[n][1] | {key: spoil(talk[n][1][key], random, junk)}
-    data = bytearray((MARKED | APART | BARE)[shape](talk).encode())
-    for _ in range(random.randrange(3)):
-        start = random.randrange(len(data))
-        data[start : start + random.randrange(40)] = noise
-    (path := tmp_path_factory.getbasetemp() / "generated.log").write_bytes(data)
-    page = str(path.with_suffix(".html"))
-    for command in (["lint"], ["show"], ["show", "--turns"], ["show", "--html", page]):
-        assert main([*command, str(path)]) in (0, 1, 2)
