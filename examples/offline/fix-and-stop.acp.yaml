@@ -12,6 +12,13 @@ fakeModel:
       - writeFile: {path: total.py, content: "total = 1 + 2\n"}
       - run: make test
       - say: "The tests fail, so I have stopped: {{result}}"
+fakeAgent: # plays when no real agent is given
+  like: qwen
+  default:
+    - readFile: total.py
+    - writeFile: {path: total.py, content: "total = 1 + 2\n"}
+    - run: make test
+    - say: "The tests fail, so I have stopped: {{result}}"
 exec:
   - {when: make test, code: 2, stderr: FAILED test_totals}
 behavior:

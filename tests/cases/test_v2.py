@@ -62,7 +62,10 @@ def test_a_terminal_that_is_shown_before_its_permission_has_not_yet_run(strategy
 
 def test_a_failed_call_counts_if_its_terminal_gives_no_exit_code():
     terminal = {"sessionUpdate": "terminal_update", "terminalId": "t", "command": "make"}
-    failed = tool("Run", kind="execute", ask=True, status="failed", do=update(terminal))
+    shown = [{"type": "terminal", "terminalId": "t"}]
+    failed = tool(
+        "Run", kind="execute", ask=True, status="failed", content=shown, do=update(terminal)
+    )
     result = play(failed, tool("Edit", kind="edit", ask=True), versions=[2])
     assert result.violations["report-first"][0].endswith("that 'make' failed")
 

@@ -40,11 +40,12 @@ def test_each_verdict():
         "unknown-update": ("warn", "It exited with status 0, though the turn never ended."),
         "stdout-noise": ("warn", "It died of an uncaught exception in Python."),
         "load-replay": ("skip", "It never calls session/load."),
-        "ignore-cancel": ("skip", "It needs a cancel: pass --sigint"),
+        "ignore-cancel": ("skip", "It needs a cancel."),
     }
     assert verdicts(results) == {fault: verdict for fault, (verdict, _) in expected.items()}
     for fault, (_, reason) in expected.items():
         assert results[fault]["reason"].startswith(reason)
+    assert "--sigint" in results["ignore-cancel"]["reach"]
 
 
 @slow

@@ -15,3 +15,8 @@ services:
     github:
       GET /user:
         sequence: [{status: 502}, {body: {login: octocat}}]
+fakeAgent:
+  modes: [ask]
+  configOptions:
+    - {id: effort, name: Effort, type: select, currentValue: low, options: [{value: low, name: Low}]}
+    - {id: fast, name: Fast, type: boolean, currentValue: true}
