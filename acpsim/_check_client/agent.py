@@ -33,6 +33,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     fault: str | int | None = None
     first_turn: Literal["hold", "slow", "fail", "exit", None] = None
     script: str | None = None
+    like: str | None = None
 
 
 class _Paced(Stage):
@@ -64,7 +65,8 @@ def make_agent(plan: Plan) -> FakeAgent:
         chunks = reply_chunks(store.count("reply"))
         return [opening * is_first, *([say(chunk), sleep(_PACE)] for chunk in chunks)]
 
-    options: dict[str, Any] = {"versions": VERSIONS, **script_options(plan.script)}
+    options = script_options(plan.script) | ({"like": plan.like} if plan.like else {})
+    options.setdefault("versions", [1] if options.get("like") else VERSIONS)
     own_faults = options.get("faults", [])
     if isinstance(plan.fault, int):
         options["faults"] = [own_faults[plan.fault]]

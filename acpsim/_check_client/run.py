@@ -36,7 +36,7 @@ class Run:
         if self._stop.is_set():
             raise Stopped
         settings = self._settings
-        plan = replace(self._trial.plan, script=settings.script)
+        plan = replace(self._trial.plan, script=settings.script, like=settings.like)
         then = settings.then if self._trial.owes.after == "load" else None
         with agent_side(plan, served=settings.transport != "stdio") as agent:
             seen = self._command(settings.command, agent, since=0)

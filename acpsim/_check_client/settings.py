@@ -22,6 +22,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     prints_reply: bool
     allowed_rules: Sequence[str]
     script: str | None
+    like: str | None
     timeout: float | None
     jobs: int
     repeat: int

@@ -36,7 +36,7 @@ from acpsim._judge.rules import RULES
 
 _KEYS = ("start_keys", "send_keys", "approve_keys", "cancel_keys")
 # Those that change what happens in a run.
-_REPEATED = ("timeout", "no_reply", "sigint", "allow", "then", "script", "terminal", *_KEYS)
+_REPEATED = ("timeout", "no_reply", "sigint", "allow", "then", "script", "like", "terminal", *_KEYS)
 
 
 def check(args: argparse.Namespace) -> int:
@@ -48,7 +48,7 @@ def check(args: argparse.Namespace) -> int:
     if not trials:
         raise InputError("--skip leaves nothing to try")
     settings = _settings(args, len(trials))
-    make_agent(Plan(script=settings.script))
+    make_agent(Plan(script=settings.script, like=settings.like))
     baseline = args.baseline and Baseline(
         args.baseline, known, strict=args.strict, updating=args.update_baseline
     )
@@ -142,6 +142,7 @@ def _settings(args: argparse.Namespace, trials: int) -> Settings:
         prints_reply=not args.no_reply,
         allowed_rules=args.allow,
         script=args.script and os.path.abspath(args.script),
+        like=args.like,
         timeout=args.timeout,
         jobs=min(trials * args.repeat, args.jobs or min(16, 4 * cores())),
         repeat=args.repeat,
