@@ -29,6 +29,9 @@ class TerminalJudge(Judge):
         is_over = not turns or self.talk.agent_is_gone() or self.owes.after == "overlap"
         if len(turns) == 1 and not is_over:
             return Judgement("warn" if self.owes.deadline else self.blame, self._unsent())
+        if self._is_deaf():
+            reason = "It hung: the screen shows neither the last reply nor an error."
+            return Judgement(self.blame, reason)
         if trouble := self.lost_reply():
             return Judgement("fail" if self.fault.legality == "legal" else "warn", trouble)
         if self.trial.is_second_turn and turns[1:] and not self.talk.reply_in(turns[-1]):
@@ -51,6 +54,11 @@ class TerminalJudge(Judge):
 
     def carried_on(self) -> Judgement:
         return Judgement("pass", "It carried on, and a next prompt went out.")
+
+    def _is_deaf(self) -> bool:
+        """A client whose reader has died may still send prompts."""
+        reply = self.usual.reply and self.turns and self.talk.reply_in(self.turns[-1])
+        return bool(reply and not any(map(self.output.has, reply)) and not self.reports())
 
     def _unsent(self) -> str:
         which = "next" if self.turns else "first"

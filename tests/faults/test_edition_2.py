@@ -40,8 +40,8 @@ async def test_the_order_of_a_turn(fault, order):
     assert names(await turn_under(fault)) == order
 
 
-async def test_back_to_back_joins_only_the_last_chunk_of_a_paced_reply_with_the_result():
-    script = {"go": [say("a"), sleep(0.1), say("b"), sleep(0.1)], "stay": [say("c"), hang()]}
+async def test_back_to_back_joins_the_last_chunks_of_a_paced_reply_with_the_result():
+    script = {"go": [say("abcd", 1, delay=0.1), sleep(0.1)], "stay": [say("c"), hang()]}
     wire = await connect(fake_agent(script=script, faults=["back-to-back"]))
 
     async def one_read():
@@ -49,7 +49,8 @@ async def test_back_to_back_joins_only_the_last_chunk_of_a_paced_reply_with_the_
 
     await wire.begin("go")
     assert said(await one_read()) == ["a"]
-    assert names(await one_read()) == ECHO
+    *chunks, ending = await one_read()
+    assert (said(chunks), ending["result"]) == (["b", "c", "d"], {"stopReason": "end_turn"})
     await wire.begin("stay")
     assert said(await one_read()) == ["c"]
 

@@ -146,36 +146,39 @@ def random_delays(seed: int = 0, *, spawns: Spawns = None) -> Parts:
 
 
 class _BackToBack(Rewriter):
-    _held: bytes | None = None
+    """It keeps several chunks, as a client that races them with the result may still get one."""
+
+    _held: tuple[tuple[Send, bytes], ...] = ()
 
     def on_send(self, send: Send, line: bytes) -> None:
-        def release_if_held() -> None:
-            if self._held is line:
+        def release_if_last() -> None:
+            if self._held and self._held[-1][1] is line:
                 self._release()
 
         sent = self.read(line)
         if self._held and sent.ending:
             self.fire()
-        self._release()
         if sent.is_reply_chunk:
-            self._held, self._send = line, send
-            self.process.call_later(self.setting, release_if_held)
+            self._release(but=2)
+            self._held += ((send, line),)
+            self.process.call_later(self.setting, release_if_last)
         else:
+            self._release()
             send(line)
 
     def on_raw(self, write: Send, data: bytes) -> None:
         self._release()
         write(data)
 
-    def _release(self) -> None:
-        held, self._held = self._held, None
-        if held:
-            self._send(held)
+    def _release(self, but: int = 0) -> None:
+        while len(self._held) > but:
+            (send, line), self._held = self._held[0], self._held[1:]
+            send(line)
 
 
 @fault(
     "legal",
-    "the last chunk and the end of the turn arrive in one write",
+    "the last chunks and the end of the turn arrive in one write",
     "The result overtakes updates that are still queued; handle all messages in their order, and "
     "drain the queue before the turn ends.",
     edition=2,
@@ -183,7 +186,7 @@ class _BackToBack(Rewriter):
     conflicts=("trickle", "random-splits", "random-delays"),
 )
 def back_to_back(seconds: Seconds = 0.25, *, spawns: Spawns = None) -> Parts:
-    """Each chunk waits up to `seconds` for the next message, as in a buffer. A crash loses it."""
+    """The last three chunks wait up to `seconds` for the next message. A crash loses them."""
     return staged(_BackToBack, seconds)
 
 
