@@ -234,7 +234,7 @@ DOUBLING = " ".join(f"#{n + 1}=[#{n}# #{n}#]" for n in range(60))
     [
         ('{"level":"info"}\nready\n', "nor any JSON-RPC message"),
         ('> {"jsonrpc":"2.0","id":1,"meth\n', "1 are cut off"),
-        (BARE["lines"](MCP), r"no message of ACP.*initialize, tools/list"),
+        (BARE["lines"](MCP), r"JSON-RPC, but not ACP.*initialize, tools/list"),
         (agent_shell(TALK)[:-30], "brackets or quotes do not close"),
         ("(((:direction . #7#)))", "label #7# is not defined"),
         ("(((:direction . " + "(" * 5000 + ")" * 5003, "nested too deeply"),
@@ -245,3 +245,11 @@ DOUBLING = " ".join(f"#{n + 1}=[#{n}# #{n}#]" for n in range(60))
 def test_a_file_with_no_acp_is_refused_with_the_cause(load, text, cause):
     with pytest.raises(InputError, match=cause):
         load(text)
+
+
+def test_a_shortened_call_without_a_mark_is_on_its_senders_side(load):
+    shortened = '{"jsonrpc": "2.0", "id": 2, "method": "session/prompt", ...}'
+    after = [chunk("a"), result(A, 2, stopReason="end_turn")]
+    transcript = load(f"{BARE['lines'](opening())}{shortened}\n{BARE['lines'](after)}")
+    assert [event.side for event in transcript.events if event.kind == "cut"] == [C]
+    assert transcript.violations == []

@@ -26,6 +26,7 @@ from acpsim._transcript.logs.speakers import Speakers, only_side
 from acpsim._transcript.logs.words import Mark
 
 _DAY = 86400
+_METHOD = re.compile(rb"""method\\*["']+\s*:\s*\\*["']+([\w/$]+)""")
 _LISP = re.compile(rb"\(+(?:#\d+=\(+)?:direction\b")
 
 
@@ -56,8 +57,9 @@ def read_log(lines: Sequence[bytes], name: str) -> Contents:
     _add_events(contents, records, sides, alone)
     by_side = Counter(event.side for event in contents.events if event.kind == "line")
     contents.notes.append(
-        f"read as {printable(shape)}: {by_side['client']} from the client and {by_side['agent']} "
-        f"from the agent, going by {'the marks beside them' if sides else 'the protocol'}"
+        f"read as {printable(shape)}: {by_side['client']:,} from the client and "
+        f"{by_side['agent']:,} from the agent, "
+        f"going by {'the marks beside them' if sides else 'the protocol'}"
     )
     if rebuilt := sum(record.kind in ("rebuilt", "loose") for record in records):
         contents.notes.append(
@@ -157,7 +159,7 @@ def _check_protocol(records: list[Record], name: str) -> None:
     if not only_errors:
         named = ", ".join(islice(filter(None, methods), 5))
         raise InputError(
-            f"{name} holds JSON-RPC, but no message of ACP; it may be a log of MCP or LSP"
+            f"{name} holds JSON-RPC, but not ACP; it may be a log of MCP or LSP"
             + (f" (its methods: {named})" if named else "")
         )
 
@@ -193,6 +195,7 @@ def _add_events(
         side = alone or sides.get(record.mark)
         if record.kind == "damaged":
             damaged.append(record.line + 1)
+            side = side or _sender_of_damaged(record.data)
             if record is not records[-1]:
                 contents.unseen |= {side} if side else {"agent", "client"}
                 contents.events.append(Event(at, process, side or "agent", "cut", record.data))
@@ -210,11 +213,17 @@ def _add_events(
             event.side = sender({"method": method}) or "agent"
         contents.events.append(event)
     if damaged:
-        more = f", as are {len(damaged) - 1:,} more" if damaged[1:] else ""
+        more = f", like {len(damaged) - 1:,} more" if damaged[1:] else ""
         contents.notes.append(f"the message on line {damaged[0]} is cut off or damaged{more}")
     if speakers.guesses:
         guessed = count(speakers.guesses, "call")
         contents.notes.append(f"guessed the sender of {guessed} that ACP does not define")
+
+
+def _sender_of_damaged(data: bytes) -> Side | None:
+    """The method often survives. Further in, the word may belong to the content."""
+    found = _METHOD.search(data[:120])
+    return sender({"method": found[1].decode()}) if found else None
 
 
 def _times(records: list[Record]) -> Iterator[float]:

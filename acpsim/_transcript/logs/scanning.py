@@ -66,7 +66,7 @@ def _to_the_end(line: bytes) -> Piece | None:
 
 
 def _within(line: bytes) -> Iterator[Piece]:
-    """Objects amid other text. Those that hold no message count as a part of that text."""
+    """Objects amid other text. Those without a message count as a part of that text."""
     if line.startswith(b"[") and (value := read_record(line)) is not None:
         yield Piece(1, value)
         return
@@ -77,7 +77,7 @@ def _within(line: bytes) -> Iterator[Piece]:
         if value is not None:
             found.append((start, end, value))
         elif DAMAGED.search(text[start : start + 200].encode()):
-            break  # its parts are no messages
+            break  # its parts are not messages
         else:
             failures, end = failures + 1, opener.end()
     messages = [one for one in found if _LIKE_A_MESSAGE.search(text, one[0], one[1])]
