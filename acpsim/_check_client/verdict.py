@@ -90,8 +90,12 @@ class Judge:
         recovered = bool(last and self.talk.reply_in(last) and not self.lost_reply())
         if self.trial.is_second_turn and recovered:
             return self.unless_crashed("Its second turn worked.")
+        if self.owes.after == "overlap" and self.turns and not self.talk.reply_in(self.turns[0]):
+            return Judgement(self.blame, "It gave up the running turn when a prompt was refused.")
         if self.owes.after == "overlap" and self.reports() and not self.lost_reply():
             return self.unless_crashed("It reported the refusal, and kept the first turn.")
+        if self.owes.after == "cancel" and last and last.error and len(self.turns) == 1:
+            return Judgement("warn", self._second_turn_trouble())
         if fault.outcome == "reply":
             if self.trial.is_second_turn or self.owes.after == "cancel":
                 trouble = None if recovered else self._second_turn_trouble()

@@ -221,7 +221,7 @@ class Client:
 
     def take_update(self, session, update):
         self.replaying &= update["sessionUpdate"] != "replay_complete"
-        if BUG == "background-after-idle" and self.turn.ending and "toolCallId" in update:
+        if BUG == "background-after-idle" and not self.turn.works and "toolCallId" in update:
             raise Failed("an update outside a turn")
         if session == self.session or BUG == "foreign-session":
             self.turn.take(update)
@@ -322,7 +322,7 @@ class Client:
         self.greet()
         self.open()
         signal.signal(signal.SIGINT, self.cancel)
-        if ARGS.overlap:
+        if ARGS.overlap and prompts[1:]:
             other = self.prompt(prompts.pop(0), meanwhile=prompts[0])
             if "error" not in self.answers.get(other, {}):
                 prompts.pop(0)

@@ -18,7 +18,9 @@ TWO_PROMPTS = {"busy", "cancel-as-error", "background-after-idle"}
 # Legal, but the user still gets the reply, or a traceback that tells of the error.
 ONLY_WARNED = {"late-tool-details", "foreign-error-code", "v1-only", "split-terminal-utf8"}
 # The agent is to blame, and the client ends.
-ONLY_WARNED |= {"empty-ack", "v1-ack", "chunk-without-id", "batch", "never-idle"}
+ONLY_WARNED |= {"empty-ack", "cancel-as-error", "chunk-without-id", "batch", "never-idle"}
+# The client leaves at once, which fails if the turn is still running, and else loses the reply.
+RACED = {"v1-ack"}
 
 
 def run(chosen, version, *bug):
@@ -42,7 +44,8 @@ def test_the_client_with_its_bug_is_caught_and_fine_without_the_fault(fault):
     results = run([fault.name], fault.versions[0], "--bug", fault.name)
     caught = results.pop(fault.name)
     is_warned = fault.legality == "unspecified" or fault.name in ONLY_WARNED
-    assert caught["verdict"] == ("warn" if is_warned else "fail"), caught["reason"]
+    expected = {"warn", "fail"} if fault.name in RACED else {"warn" if is_warned else "fail"}
+    assert caught["verdict"] in expected, caught["reason"]
     assert "before the fault took effect" not in caught["reason"]
     assert set(verdicts(results).values()) <= {"pass"}
 
