@@ -50,6 +50,7 @@ class Turns:
         # For each session, the first turn runs, and the rest wait unless they have joined it.
         self.open: dict[str | None, list[Turn]] = {}
         self._work: dict[str | None, _Work] = defaultdict(_Work)
+        self._echoes = False  # whether the agent is known to report each prompt that it takes
 
     def running(self, session: str | None) -> Turn | None:
         return self.open[session][0] if session in self.open else None
@@ -85,6 +86,7 @@ class Turns:
             self._change_state(update, turns, index)
         elif turns and isinstance(update, events.MessagePart) and update.message_id:
             work = self._work[update.session]
+            self._echoes |= update.role == "user"
             if update.role != "user":
                 turns[0].joined |= not work.is_on  # its agent has left out that it works
             elif not all(turn.accepted for turn in turns):
@@ -97,6 +99,9 @@ class Turns:
                 turn.joined |= turn.accepted or (turn is turns[0] and not work.is_on)
         else:
             if work.is_on:
+                if self._echoes and not work.prompts and turns and not turns[0].accepted:
+                    turns[0].joined = False  # it crossed work that had no prompt
+                    turns[0].updates.clear()
                 work.prompts = {key: ending or state for key, ending in work.prompts.items()}
             # An `idle` before the work is a snapshot, unless it answers a cancel.
             is_cancel = state.stop_reason == "cancelled"

@@ -67,7 +67,7 @@ def test_a_failed_call_counts_if_its_terminal_gives_no_exit_code():
         "Run", kind="execute", ask=True, status="failed", content=shown, do=update(terminal)
     )
     result = play(failed, tool("Edit", kind="edit", ask=True), versions=[2])
-    assert result.violations["report-first"][0].endswith("that 'make' failed")
+    assert result.violations["report-first"][0].endswith("that 'Run' failed")
 
 
 @pytest.mark.slow

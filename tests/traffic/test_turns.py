@@ -82,6 +82,12 @@ def test_a_prompt_that_joins_the_work_ends_with_it(ending):
     ] * 2
 
 
+def test_a_prompt_that_crosses_unprompted_work_is_not_ended_by_it():
+    first, other = [WORKING, says("one"), IDLE], [RUNNING, says("other", "b"), IDLE]
+    second = [accepts("u2", 3), echo("u2"), RUNNING, says("two", "c"), IDLE]
+    assert turns(first, prompt(3), other, second) == [("one", "end_turn"), ("two", "end_turn")]
+
+
 def test_a_turn_that_is_cancelled_before_its_work_ends():
     assert turns(OPEN, prompt(), accepts(), echo(), CANCEL, v2.CANCELLED) == [("", "cancelled")]
 
