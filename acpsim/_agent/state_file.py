@@ -131,7 +131,7 @@ class FileStore(Store):
 
 
 def _fields(session: Session) -> dict[str, Any]:
-    return {name: getattr(session, name) for name in Session.__struct_fields__ if name != "history"}
+    return {name: getattr(session, name) for name in Session.__struct_fields__ if name != "backlog"}
 
 
 def _assign(session: Session, fields: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from acpsim._base.backlog import Backlog
 from acpsim._base.match import Series
 from acpsim._rpc.messages import Json
 
@@ -24,7 +25,11 @@ class Session(msgspec.Struct, eq=False):
     turns: int = 0
     tokens: int = 0
     version: int = 1  # the newest in its history
-    history: list[bytes | list[Json]] = []
+    backlog: Backlog[bytes | list[Json]] = msgspec.field(default_factory=lambda: Backlog([]))
+
+    @property
+    def history(self) -> list[bytes | list[Json]]:
+        return self.backlog.read()
 
 
 class Store:
@@ -72,10 +77,11 @@ class Store:
     def add_turn(self, session: Session, prompt: list[Json]) -> None:
         session.turns += 1
         if prompt:
-            session.history.append(prompt)
+            session.backlog.recent.append(prompt)
+        session.backlog.compress()
 
     def remember(self, session: Session, line: bytes) -> None:
-        session.history.append(line)
+        session.backlog.recent.append(line)
 
     def delete(self, session_id: str) -> None:
         if self._sessions.pop(session_id, None):

@@ -117,7 +117,7 @@ class Supervisor:
         with self._lock:
             self.specs.append(spec)
             number = self.store.count("spawn")
-            log = self.transcript._log(number, loop.now)
+            log = self.transcript._log(number, loop.now, self._has_written_all)
             if self._writer:
                 log = _CopyingLog(log, self._writer.log(loop.now), self._give_up_writing)
             log.add(
@@ -139,7 +139,7 @@ class Supervisor:
         if self._writer:
             log = self._writer.log(loop.now)
         elif keep:
-            log = self.transcript._log(number, loop.now)
+            log = self.transcript._log(number, loop.now, self._has_written_all)
         else:
             log = ProcessLog(lambda event: None, number, loop.now, 0)
         log.add(
@@ -174,6 +174,10 @@ class Supervisor:
         assert self._writer
         self._writer.close()
         self.monitor.errors.append(error)
+
+    def _has_written_all(self) -> bool:
+        """Until then, a crash can still cut a line that is in the transcript."""
+        return not any(connection.output.blocked for connection in list(self._live.values()))
 
     def _program(
         self, log: ProcessLog, spawn: int, transport: Transport, child: Child

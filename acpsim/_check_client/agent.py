@@ -65,7 +65,9 @@ def make_agent(plan: Plan) -> FakeAgent:
         chunks = reply_chunks(store.count("reply"))
         return [opening * is_first, *([say(chunk), sleep(_PACE)] for chunk in chunks)]
 
-    options = script_options(plan.script) | ({"like": plan.like} if plan.like else {})
+    options = script_options(plan.script)
+    if plan.like:
+        options["like"] = plan.like
     options.setdefault("versions", [1] if options.get("like") else VERSIONS)
     own_faults = options.get("faults", [])
     if isinstance(plan.fault, int):

@@ -206,7 +206,7 @@ class FakeClient:
         meaning = self._connection.hear(call)
         if isinstance(meaning, Update) and meaning.session is not None and not call.is_request:
             session = self._session(meaning.session)
-            session.updates.append(meaning.fields)
+            session._updates.recent.append(meaning.fields)
             if type(meaning) is Update:  # of no kind that has a type of its own
                 session._note_options(meaning.fields)
             if isinstance(meaning, Subagent):

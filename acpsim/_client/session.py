@@ -6,6 +6,7 @@ from typing import Protocol
 
 import anyio
 
+from acpsim._base.backlog import Backlog
 from acpsim._base.errors import AcpsimError, InputError, shorten
 from acpsim._client.connection import Connection
 from acpsim._client.settings import Settings
@@ -49,7 +50,8 @@ def reply_to(turn: Turn, result: Json) -> Reply:
     updates = [u.fields for u in turn.updates if u.kind or not isinstance(u, ToolChange)]
     content = turn.content()
     reply = Reply(content.text, turn.stop_reason or "end_turn", updates, result)
-    vars(reply)["_merged"] = content  # as its version merges updates
+    if turn.accepted:  # `updates` alone are read as v1's
+        vars(reply)["_merged"] = content
     return reply
 
 
@@ -73,10 +75,19 @@ class ClientSession:
         self.id = session_id
         self.cwd = ""
         self.result: Json = {}
-        self.updates: list[Json] = []
+        self._updates: Backlog[Json] = Backlog([])
         self._connection = client._connection
         self._one_at_a_time = anyio.Lock(fast_acquire=True)
         self._options: Json = {}  # the last result or update that listed the config options
+
+    @property
+    def updates(self) -> list[Json]:
+        """Every update of the session so far."""
+        return self._updates.read()
+
+    @updates.setter
+    def updates(self, updates: list[Json]) -> None:
+        self._updates = Backlog(updates)
 
     async def prompt(self, prompt: str | Json | Sequence[str | Json]) -> Reply:
         """Send a text or content blocks, and wait for the turn's end.
@@ -106,6 +117,7 @@ class ClientSession:
             elif turn.stop_reason is None:  # any text passes, as a newer agent may know more
                 shown = shorten(repr(answer.result), 200)
                 raise AcpsimError(f"the agent's answer to {method} has no stopReason: {shown}")
+        self._updates.compress()
         return reply_to(turn, answer.result)
 
     async def cancel(self) -> None:

@@ -50,19 +50,30 @@ class Event(msgspec.Struct, gc=False):
 
 
 class ProcessLog:
-    """Stamps the events of one process, and hands them to its transcript."""
+    """Stamps the events of one process, and hands them to its transcript.
 
-    __slots__ = ("_add", "_now", "_origin", "process")
+    `tidy` is called whenever the client has spoken, and so never in the middle of a stream.
+    """
+
+    __slots__ = ("_add", "_now", "_origin", "_tidy", "process")
 
     def __init__(
-        self, add: Callable[[Event], None], process: int, now: Callable[[], float], origin: float
+        self,
+        add: Callable[[Event], None],
+        process: int,
+        now: Callable[[], float],
+        origin: float,
+        tidy: Callable[[], None] | None = None,
     ) -> None:
         self._add = add
         self._now = now
         self._origin = origin
+        self._tidy = tidy
         self.process = process
 
     def add(self, side: Side, kind: Kind, data: Any = None) -> Event:
         event = Event(self._now() - self._origin, self.process, side, kind, data)
         self._add(event)
+        if side == "client" and self._tidy:
+            self._tidy()
         return event

@@ -6,8 +6,10 @@ The judge, the drawings and the file format are imported on first use, to keep s
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
+from acpsim._base.backlog import Backlog
 from acpsim._rpc.messages import Json
 from acpsim._traffic.events import Event, Observer, ProcessLog, Side
 
@@ -29,12 +31,21 @@ class Transcript:
 
     def __init__(self, observer: Observer, events: Iterable[Event] = ()) -> None:
         self.observer = observer
-        self.events = list(events)
+        self._events = Backlog(list(events))
         self.notes: list[str] = []
         self._unseen: set[str] = set()  # what may be missing: "start", "end", or a side
         self._clock: Callable[[], float] | None = None
         self._origin = 0.0
         self._read: Traffic | None = None
+
+    @property
+    def events(self) -> list[Event]:
+        """All that happened, in order."""
+        return self._events.read()
+
+    @events.setter
+    def events(self, events: list[Event]) -> None:
+        self._events = Backlog(events)
 
     @property
     def _traffic(self) -> Traffic:
@@ -49,12 +60,17 @@ class Transcript:
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_read": None}  # it holds a lock, which cannot be copied
 
-    def _log(self, process: int, now: Callable[[], float]) -> ProcessLog:
-        """A log for a process whose clock is `now`."""
+    def _log(
+        self, process: int, now: Callable[[], float], are_final: Callable[[], bool] = lambda: True
+    ) -> ProcessLog:
+        """A log for a process whose clock is `now`. Events that `are_final` may be compressed."""
+        recent = self._events.recent
         if now != self._clock:  # each event loop counts from a moment of its own
             self._clock = now
-            self._origin = now() - (self.events[-1].at if self.events else 0.0)
-        return ProcessLog(self.events.append, process, now, self._origin)
+            self._origin = now() - (recent[-1].at if recent else 0.0)
+        return ProcessLog(
+            recent.append, process, now, self._origin, partial(self._events.compress, are_final)
+        )
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Transcript:

@@ -15,6 +15,7 @@ from acpsim._agent.steps.scope import Scope, text_block
 from acpsim._agent.store import Session
 from acpsim._agent.v1 import advertised, settings
 from acpsim._agent.v1.errors import check_offered, invalid, no_session
+from acpsim._base.backlog import Backlog
 from acpsim._base.errors import (
     INTERNAL_ERROR,
     RpcError,
@@ -162,7 +163,9 @@ def _forked(connection: Connection, source: Session) -> Session:
     store, new_id = connection.store, _new_session_id(connection)
     history = source.history[:]
     store.add(
-        copy := msgspec.structs.replace(source, id=new_id, config={**source.config}, history=[])
+        copy := msgspec.structs.replace(
+            source, id=new_id, config={**source.config}, backlog=Backlog([])
+        )
     )
     for entry in history:
         if isinstance(entry, bytes):

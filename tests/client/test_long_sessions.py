@@ -1,0 +1,68 @@
+"""What is old is kept compressed, and nothing is lost by it."""
+
+import copy
+import tracemalloc
+
+import anyio
+import pytest
+
+from acpsim import fake_agent
+from acpsim._base import backlog
+from acpsim.steps import say
+from tests.client.peers import SPEC, chunk, line, opened
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(backlog, "BLOCK", 30)
+
+
+async def test_everything_comes_back_and_stays_live():
+    agent, texts = fake_agent(), [f"é {number}" for number in range(100)]
+    async with opened(agent) as (client, session):
+        for text in texts:
+            await session.prompt(text)
+        copied = copy.deepcopy(client.transcript)
+        events, updates = agent.transcript.events, session.updates
+        for text in texts:
+            await session.prompt(text)
+        replayed = (await client.load_session(session.id, "/project")).updates
+    assert [update["content"]["text"] for update in replayed[::2]] == texts * 2
+    assert updates[:200] == [chunk(text) for text in texts * 2]
+    assert sum(event.kind == "line" for event in events) == 4 + 5 * 200 + 2
+    assert copied.events == client.transcript.events[: 5 + 3 * 100]
+    assert client.transcript.messages("agent") == agent.sent
+    assert agent.transcript.violations == []
+
+
+async def test_a_line_that_waits_for_room_can_still_be_cut():
+    agent = fake_agent(script={"go": say("x" * 100_000)})
+    async with await agent.spawn(SPEC) as process:
+        prompt = {"sessionId": "acp-session-1", "prompt": [{"type": "text", "text": "go"}]}
+        for text in (
+            line(id=0, method="initialize", params={"protocolVersion": 1}),
+            line(id=1, method="session/new", params={"cwd": "/", "mcpServers": []}),
+            line(id=2, method="session/prompt", params=prompt),
+            line(method="_noise") * 100,
+        ):
+            await process.stdin.send(text.encode())
+        await anyio.wait_all_tasks_blocked()
+        process.kill()
+    assert [event.kind for event in agent.transcript.events].count("cut") == 1
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_turn_leaves_little(anyio_backend):
+    async with opened(fake_agent()) as (_, session):
+        for _ in range(20):
+            await session.prompt("hello")
+        tracemalloc.start()
+        try:
+            for _ in range(500):
+                await session.prompt("hello")
+            size = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+    assert size / 500 < 1000  # 2,500 with nothing compressed
