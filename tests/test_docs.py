@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from acpsim import fake_agent, install_agent
+from acpsim import fake_agent, faults, install_agent
 from acpsim.cases import load_case
 from acpsim.services import http_service, model_service
 from tests.node import ACPX, needs_node
@@ -55,11 +55,22 @@ def test_python_blocks_pass(pytester):
     assert outcomes["passed"] >= sum(len(blocks(page, "python")) for page in PAGES)
 
 
-@pytest.mark.anyio
-async def test_the_readmes_picture_is_that_of_its_test():
-    [code], [picture], names = blocks(PAGES[0], "python"), blocks(PAGES[0], "mermaid"), {}
-    exec(code + "    return agent\n", names)
-    assert (await names["test_session_survives_a_crash"]()).transcript.mermaid() == picture
+def test_the_tutorial_finds_its_bug_and_fixes_it(pytester):
+    page = ROOT / "docs/tutorial.md"
+    code = "\n".join(blocks(page, "py"))
+
+    def run(old="", new=""):
+        pytester.makepyfile(test_client=code.replace(old, new, 1))
+        return pytester.runpytest_inprocess("-p", "no:asyncio")
+
+    (buggy := run()).assert_outcomes(passed=4, failed=1)
+    assert blocks(page, "text")[0].strip() in buggy.stdout.str()
+    run("stdout=PIPE", "stdout=PIPE, limit=2**30").assert_outcomes(passed=5)
+    assert "relative-path" in run('cwd="/project"', 'cwd="project"').stdout.str()
+
+
+def test_the_readme_counts_the_faults():
+    assert f" {len(faults.catalogue())} known ways" in PAGES[0].read_text()
 
 
 def test_yaml_blocks_load(tmp_path):

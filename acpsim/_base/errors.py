@@ -20,7 +20,7 @@ class AcpsimError(Exception):
 
 
 class InputError(AcpsimError, ValueError):
-    """A file, an option or an argument cannot be used. The message says how to mend it."""
+    """A file, an option or an argument cannot be used. The message says how to fix it."""
 
 
 class Mismatch(AcpsimError, AssertionError):

@@ -15,7 +15,11 @@ _FLAGS: dict[str, list[tuple[str, dict[str, Any], str]]] = {
         ("--skip", {**_MANY, "metavar": "NAME"}, "not this fault; may be repeated"),
         ("--edition", {"type": int, "metavar": "N"}, "the faults up to this edition"),
         ("--repeat", {"type": int, "metavar": "N", "default": 1}, "try each fault N times"),
-        ("--like", {"metavar": "NAME"}, "the agent is like claude, codex, gemini, opencode or qwen"),
+        (
+            "--like",
+            {"metavar": "NAME"},
+            "play as claude, codex, gemini, opencode or qwen does",
+        ),
         ("--script", {"metavar": "FILE"}, "the agent's options, and faults of your own"),
     ],
     "the client": [

@@ -15,7 +15,7 @@ from acpsim._base.tasks import Tasks
 from acpsim._client.stderr import Stderr
 from acpsim._process.spawn import HostProcess
 from acpsim._rpc.framing import LineSplitter, Overlong
-from acpsim._rpc.messages import NoMessage, error_from_json, parse, salvage
+from acpsim._rpc.messages import InvalidLine, error_from_json, parse, salvage
 from acpsim._rpc.peer import Peer
 from acpsim._traffic.events import ProcessLog
 
@@ -125,7 +125,7 @@ class Transport:
     def _receive(self, line: bytes, *, is_last: bool = False) -> None:
         try:
             message = parse(line)
-        except NoMessage as error:
+        except InvalidLine as error:
             self._log.add("agent", "cut" if is_last else "line", line)
             if not is_last:
                 self._receive_noise(line, error)
@@ -137,7 +137,7 @@ class Transport:
         else:
             self.peer.dispatch(message)
 
-    def _receive_noise(self, line: bytes, error: NoMessage) -> None:
+    def _receive_noise(self, line: bytes, error: InvalidLine) -> None:
         """Plain noise gets no answer: an agent that logs what it reads would never stop."""
         if type(error.value) is dict:
             if "jsonrpc" in error.value:

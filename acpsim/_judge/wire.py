@@ -10,7 +10,7 @@ from acpsim._judge.shapes import check_call, check_result
 from acpsim._protocol.dialect import Dialect
 from acpsim._protocol.events import Handshake, Update
 from acpsim._protocol.validation import quote
-from acpsim._rpc.messages import Json, NoMessage, RequestId, is_id, parse, salvage
+from acpsim._rpc.messages import InvalidLine, Json, RequestId, is_id, parse, salvage
 from acpsim._rpc.peer import CANCEL_REQUEST
 from acpsim._traffic.events import OTHER, Event, Side
 from acpsim._traffic.exchanges import Exchange
@@ -43,7 +43,7 @@ class Wire:
         if event.kind == "line":
             try:
                 message = parse(event.data)
-            except NoMessage as error:
+            except InvalidLine as error:
                 self._take_bad_line(index, event, error)
             else:
                 self._take_message(index, event, message, clean=True)
@@ -56,7 +56,7 @@ class Wire:
         for check in self._checks:
             check.finish()
 
-    def _take_bad_line(self, index: int, event: Event, error: NoMessage) -> None:
+    def _take_bad_line(self, index: int, event: Event, error: InvalidLine) -> None:
         side, line, value = event.side, event.data, error.value
         past_limit = error.code == INVALID_REQUEST and value is None and line.strip() != b"null"
         shown = printable(shorten(line[:400].decode(errors="backslashreplace")))
@@ -163,7 +163,7 @@ class Wire:
             self._take_message(index, event, {**message, "id": meant}, clean=True)
 
     def _is_excused(self, requests: _Requests, message: Json) -> bool:
-        """Whether a response may answer a line that was no message."""
+        """Whether a response may answer a line that was not a message."""
         given = message["id"]
         if given is None and "error" in message:
             # Those two may answer a blank line, which no transcript shows.

@@ -1,6 +1,6 @@
 """What both ends of ACP on a network agree on."""
 
-from acpsim._rpc.messages import NoMessage, parse
+from acpsim._rpc.messages import InvalidLine, parse
 from acpsim._traffic.events import Side
 from acpsim._traffic.exchanges import Connection, Exchange
 
@@ -21,5 +21,5 @@ def follow(traffic: Connection, side: Side, line: bytes) -> Exchange | None:
     """The exchange that a line belongs to, if any. That tells its session, and so its stream."""
     try:
         return traffic.take(side, parse(line))
-    except NoMessage:
+    except InvalidLine:
         return None

@@ -41,7 +41,7 @@ class Response:
 class Client:
     """Speaks to one URL, and returns the cookies that it is given.
 
-    Whatever goes wrong on the network is a ConnectionError. No message shows the URL's query, or
+    Whatever goes wrong on the network is a ConnectionError. No error shows the URL's query, or
     the value of a header, as they may be secrets.
     """
 

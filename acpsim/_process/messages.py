@@ -8,7 +8,7 @@ from acpsim._base.errors import AcpsimError, InputError, shorten
 from acpsim._process.spawn import HostProcess
 from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import LineSplitter
-from acpsim._rpc.messages import Json, NoMessage, parse
+from acpsim._rpc.messages import InvalidLine, Json, parse
 
 
 class MessageStream:
@@ -35,7 +35,7 @@ class MessageStream:
     async def receive(self) -> Json | None:
         """The next message, or None at the end of stdout.
 
-        A line that is no message raises AcpsimError; the next call goes on after it. Half a
+        A line that is not a message raises AcpsimError; the next call goes on after it. Half a
         message that the process died in is dropped.
         """
         while not self._lines:
@@ -46,7 +46,7 @@ class MessageStream:
         line = self._lines.popleft()
         try:
             return parse(line)
-        except NoMessage as error:
+        except InvalidLine as error:
             shown = shorten(repr(line[:200]), 200)
             raise AcpsimError(f"the agent wrote {shown}: {error.message}") from None
 
@@ -57,7 +57,7 @@ class MessageStream:
     def _last_message(self) -> Json | None:
         try:
             return next(map(parse, self._splitter.finish()), None)
-        except NoMessage:
+        except InvalidLine:
             return None
 
 

@@ -24,7 +24,7 @@ from acpsim._record.redact import Redactor
 from acpsim._record.redacting_log import RedactingLog
 from acpsim._record.streams import HOLD
 from acpsim._rpc.framing import LineSplitter
-from acpsim._rpc.messages import NoMessage, parse
+from acpsim._rpc.messages import InvalidLine, parse
 from acpsim._traffic.events import Kind, Side
 from acpsim._transcript.writer import TranscriptWriter
 
@@ -93,7 +93,7 @@ class Lines:
         for line in self._splitter.finish():
             try:
                 parse(line)
-            except NoMessage:
+            except InvalidLine:
                 self._add("cut", line)
             else:
                 self._add("line", line)

@@ -10,7 +10,7 @@ from acpsim._record.pieces import Growth, Piece, Source, pieces_in
 from acpsim._record.redact import Redactor
 from acpsim._record.streams import Settle, Stream
 from acpsim._rpc.codec import encode, read_record
-from acpsim._rpc.messages import Json, NoMessage, parse, salvage
+from acpsim._rpc.messages import InvalidLine, Json, parse, salvage
 from acpsim._traffic.events import Event, Kind, Side
 from acpsim._traffic.exchanges import Connection, Exchange
 
@@ -127,7 +127,7 @@ class RedactingLog:
     def _add_line(self, entry: _Entry) -> None:
         try:
             entry.message = parse(entry.data)
-        except NoMessage:
+        except InvalidLine:
             if not (message := salvage(entry.data)):
                 self._add_noise(entry)
                 return

@@ -10,22 +10,22 @@ Json: TypeAlias = dict[str, Any]
 RequestId: TypeAlias = int | float | str | None
 
 
-class NoMessage(RpcError):
-    """A line that is no message. `value` is its JSON, if it has any."""
+class InvalidLine(RpcError):
+    """A line that is not a message. `value` is its JSON, if it has any."""
 
     value: Any = None
 
 
 def parse(line: bytes) -> Json:
-    """The message on a line. Raises NoMessage, with the error that the sender is owed."""
+    """The message on a line. Raises InvalidLine, with the error that the sender is owed."""
     if type(line) is Overlong:
-        raise NoMessage(INVALID_REQUEST, f"Invalid request: a line over {MAX_LINE >> 20} MiB")
+        raise InvalidLine(INVALID_REQUEST, f"Invalid request: a line over {MAX_LINE >> 20} MiB")
     try:
         value: Json = decode(line)
     except RpcError as error:
-        raise NoMessage(error.code, error.message) from None
+        raise InvalidLine(error.code, error.message) from None
     if problem := find_problem(value):
-        refusal = NoMessage(INVALID_REQUEST, f"Invalid request: {problem}")
+        refusal = InvalidLine(INVALID_REQUEST, f"Invalid request: {problem}")
         refusal.value = value
         raise refusal
     return value
@@ -36,12 +36,12 @@ def salvage(line: bytes) -> Json | None:
     start = line.find(b"{")
     try:
         return parse(line[start:]) if start > 0 else None
-    except NoMessage:
+    except InvalidLine:
         return None
 
 
 def find_problem(value: Any) -> str | None:
-    """Why a JSON value is no message, or None if it is one."""
+    """Why a JSON value is not a message, or None if it is one."""
     if type(value) is not dict:
         return "ACP has no batches" if type(value) is list else "a message is a JSON object"
     if value.get("jsonrpc") != "2.0":

@@ -11,8 +11,8 @@ import msgspec
 from acpsim._base.errors import RpcError
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import (
+    InvalidLine,
     Json,
-    NoMessage,
     RequestId,
     error_from_json,
     error_to_json,
@@ -82,7 +82,7 @@ class Peer:
     def receive(self, line: bytes) -> None:
         try:
             message = parse(line)
-        except NoMessage as error:
+        except InvalidLine as error:
             self.refuse(error)
         else:
             self.dispatch(message)
@@ -104,8 +104,8 @@ class Peer:
             if self.on_call:
                 self.on_call(call)
 
-    def refuse(self, error: NoMessage) -> None:
-        """Answer a line that is no message, so that neither side waits on it for ever."""
+    def refuse(self, error: InvalidLine) -> None:
+        """Answer a line that is not a message, so that neither side waits on it for ever."""
         value = error.value if type(error.value) is dict else {}
         claimed = value.get("id") if is_id(value.get("id")) else None
         is_call = "method" in value

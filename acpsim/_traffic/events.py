@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from acpsim._rpc.framing import Overlong
-from acpsim._rpc.messages import Json, NoMessage, parse
+from acpsim._rpc.messages import InvalidLine, Json, parse
 
 Side: TypeAlias = Literal["agent", "client"]
 Observer: TypeAlias = Literal["agent", "client", "proxy"]
@@ -41,7 +41,7 @@ class Event(msgspec.Struct, gc=False):
             return None
         try:
             return parse(self.data)
-        except NoMessage:
+        except InvalidLine:
             return None
 
     @property

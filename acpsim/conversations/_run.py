@@ -212,6 +212,6 @@ async def _compacted(unseen: Conversation, compact: Compact | None) -> Conversat
 
 
 def _as_text(context: Conversation) -> str:
-    """As JSON, no message's text can pass for the start of another message."""
+    """As JSON, so that one message's text cannot pass for the start of another."""
     lines = [encode(message).decode() for message in context.messages]
     return "\n".join([_CONTEXT_HEADING, *lines]) if lines else ""

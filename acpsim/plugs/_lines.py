@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from acpsim._process.pipe import Pipe
 from acpsim._rpc.codec import encode
 from acpsim._rpc.framing import LineSplitter, cut_after_newlines
-from acpsim._rpc.messages import Json, NoMessage, parse
+from acpsim._rpc.messages import InvalidLine, Json, parse
 
 
 @dataclass
@@ -51,7 +51,7 @@ class LineReader:
             if at_split and number == len(pieces):
                 line.splits.append(len(line.raw))
             for text in self._splitter.feed(piece or b"\n"):
-                with suppress(NoMessage):
+                with suppress(InvalidLine):
                     line.message = parse(text)
             if line.raw and not self._splitter.unfinished:
                 self._line = Line(bytearray())

@@ -51,12 +51,12 @@ def texts_in(context):
 async def test_each_agent_is_handed_only_what_it_has_not_seen():
     coder, critic = always("code\nmore"), always("review")
     agents = [Agent("coder", "Write", coder.spawn), Agent("critic", "", critic.spawn)]
-    steps = [Step("coder", "go"), Step("critic"), Step("coder", "mend"), Step("coder", "again")]
+    steps = [Step("coder", "go"), Step("critic"), Step("coder", "fix"), Step("coder", "again")]
     earlier = Conversation([Message("agent", "earlier", "coder")])
     run = await run_conversation(agents, steps, context=earlier)
     first, second, third = prompts(coder)
     assert (first[0], texts_in(first[1]), first[2]) == ("Write", ["earlier"], "go")
-    assert (texts_in(second[0]), second[1:]) == (["review"], ["mend"])
+    assert (texts_in(second[0]), second[1:]) == (["review"], ["fix"])
     assert third == ["again"]
     assert texts_in(*prompts(critic)[0]) == ["earlier", "go", "code\nmore"]
     assert (len(coder.specs), run.metrics.difference.messages) == (1, 7)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from acpsim._rpc.codec import encode, read_record
-from acpsim._rpc.messages import Json, NoMessage, find_problem, parse
+from acpsim._rpc.messages import InvalidLine, Json, find_problem, parse
 from acpsim._transcript.logs.exports import read_export
 from acpsim._transcript.logs.scanning import DAMAGED, Piece, scan
 from acpsim._transcript.logs.words import (
@@ -60,7 +60,7 @@ def messages_of(records: Iterable[Record]) -> Iterator[tuple[Record, Json]]:
     for record in records:
         try:
             yield record, parse(record.data)
-        except NoMessage:
+        except InvalidLine:
             continue
 
 
