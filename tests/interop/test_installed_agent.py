@@ -39,7 +39,7 @@ def test_a_crash_at_every_point(tmp_path):
         done = client(agent.install(tmp_path, "my-agent"), tmp_path)
         was_answered = any("stopReason" in message.get("result", ()) for message in agent.sent)
         assert (done.returncode == 0) == was_answered, done.stderr
-        assert done.stdout == TEXT or not was_answered
+        assert done.stdout == f"{TEXT}\n[end_turn]\n" or not was_answered
 
     assert len(asyncio.run(sweep_crashes(scenario, judge=True, timeout=90)).points) == 19
 

@@ -21,7 +21,9 @@ def keys(value):
 
 
 def tool_shape(call):
-    inner = {key: sorted(call[key]) for key in ("rawInput", "_meta") if key in call}
+    # codex sends a command's output with its end, or before it if that comes a little later.
+    meta = sorted(call.get("_meta", {}).keys() - {"terminal_output_delta"})
+    inner = sorted(call.get("rawInput", ())), meta
     content = [item["type"] for item in call.get("content", [])]
     return call.get("status"), call.get("kind"), keys(call), inner, content
 

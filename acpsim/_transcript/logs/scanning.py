@@ -76,6 +76,7 @@ def _within(line: bytes) -> Iterator[Piece]:
         value, end = _value_at(text, start := opener.start())
         if value is not None:
             found.append((start, end, value))
+            failures += type(value) is str and read_record(value.encode(errors="replace")) is None
         elif DAMAGED.search(text[start : start + 200].encode()):
             break  # its parts are not messages
         else:
