@@ -18,7 +18,7 @@ import anyio
 from peers import SPEC, spawn, start_acpsim, start_floor, start_sdk
 from sdk_agent import CHUNKS
 
-from acpsim import fake_agent, sweep_crashes
+from acpsim import fake_agent, fake_client, sweep_crashes
 from acpsim.steps import repeat
 
 ROUNDS = 9
@@ -110,6 +110,13 @@ async def memory():
         await client.prompt("hello")
     print(f"\n1,000 live agents, one turn each: {tracemalloc.get_traced_memory()[0] / 1e6:.1f} MB.")
     tracemalloc.stop()
+    tracemalloc.start()
+    async with fake_client(await fake_agent().spawn(SPEC)) as client:
+        session = await client.new_session("/project")
+        for _ in range(100_000):
+            await session.prompt("hello")
+        print(f"100,000 turns with fake_client: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB.")
+    tracemalloc.stop()
 
 
 async def growth():
@@ -132,9 +139,26 @@ async def growth():
     async def prompts(size):
         return await turns(start_acpsim, "hello", 1, size) * size
 
+    async def exact_rules(size):
+        client = await (await spawn(fake_agent(script={str(n): "x" for n in range(size)}))).open()
+        texts = map(str, range(size))
+        return await timed(lambda: client.prompt(next(texts)), size) * size
+
+    async def paging(size):
+        client, params = await (await spawn(fake_agent(list_sessions=True))).open(), {}
+        for _ in range(size - 1):
+            await client.call("session/new", {"cwd": "/project", "mcpServers": []})
+
+        async def next_page():
+            params["cursor"] = (await client.call("session/list", params))[0].get("nextCursor")
+
+        return await timed(next_page, size // 50) * size / 50
+
     works = {
         "a line of 5 MB, in pieces of 1 kB": (long_line, 5000),
         "2,000 turns in one session": (prompts, 2000),
+        "a prompt for each of 500 exact rules": (exact_rules, 500),
+        "paging through 1,000 sessions": (paging, 1000),
         "streaming 10,000 chunks": (stream, 10_000),
         "judging 10,000 messages": (partial(stream, judged=True), 10_000),
     }

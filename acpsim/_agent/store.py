@@ -78,7 +78,6 @@ class Store:
         session.turns += 1
         if prompt:
             session.backlog.recent.append(prompt)
-        session.backlog.compress()
 
     def remember(self, session: Session, line: bytes) -> None:
         session.backlog.recent.append(line)

@@ -197,6 +197,7 @@ class _CopyingLog(ProcessLog):
         self, log: ProcessLog, copy: ProcessLog, on_error: Callable[[InputError], None]
     ) -> None:
         self._log, self._copy, self._on_error, self.process = log, copy, on_error, log.process
+        self.compress = log.compress
 
     def add(self, side: Side, kind: Kind, data: Any = None) -> Event:
         try:

@@ -26,7 +26,7 @@ class Backlog(Generic[T]):
         import zlib
 
         with self._lock:
-            if len(self.recent) >= 2 * BLOCK and not self._was_read and are_final():
+            while len(self.recent) >= 2 * BLOCK and not self._was_read and are_final():
                 self._blocks.append(zlib.compress(pickle.dumps(self.recent[:BLOCK]), 1))
                 del self.recent[:BLOCK]
 

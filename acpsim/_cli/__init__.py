@@ -1,6 +1,7 @@
 """The command line. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     name = words[0] if words and words[0] in COMMANDS else _choose_command(words)
     # Only the chosen module is imported: `acpsim agent` must start quickly.
+    if argv is None:  # the process is ours, and collecting among new modules finds nothing
+        gc.set_threshold(50_000)
     module = import_module(f"acpsim._cli.{name.replace('-', '_')}")
     parser = argparse.ArgumentParser(f"acpsim {name}", description=COMMANDS[name])
     module.add_arguments(parser)

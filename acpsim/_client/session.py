@@ -118,6 +118,7 @@ class ClientSession:
                 shown = shorten(repr(answer.result), 200)
                 raise AcpsimError(f"the agent's answer to {method} has no stopReason: {shown}")
         self._updates.compress()
+        connection.transport.log.compress()
         return reply_to(turn, answer.result)
 
     async def cancel(self) -> None:

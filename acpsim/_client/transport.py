@@ -44,7 +44,7 @@ class Transport:
         self.stderr = Stderr(log)
         self._process = process
         self._stdin, self._stdout = process.stdin, process.stdout
-        self._log = log
+        self.log = log
         self._outbox: list[bytes] = []
         self._work_for_writer = Changes()
         self._closing = self._exited = self._exit_logged = False
@@ -84,7 +84,7 @@ class Transport:
 
     def _queue(self, line: bytes) -> None:
         if not self._closing and not self.ended:
-            self._log.add("client", "line", line)
+            self.log.add("client", "line", line)
             self._outbox.append(line)
             self._work_for_writer.announce()
 
@@ -98,7 +98,7 @@ class Transport:
                     self.tasks.changes.announce()
                     await self._confirm_write()
             if not self._is_dead():
-                self._log.add("client", "eof")
+                self.log.add("client", "eof")
             await self._stdin.aclose()
         except _PIPE_GONE:
             if not await self.tasks.within(self.grace + LINGER, lambda: self.ended):
@@ -126,11 +126,11 @@ class Transport:
         try:
             message = parse(line)
         except InvalidLine as error:
-            self._log.add("agent", "cut" if is_last else "line", line)
+            self.log.add("agent", "cut" if is_last else "line", line)
             if not is_last:
                 self._receive_noise(line, error)
             return
-        self._log.add("agent", "line", line)
+        self.log.add("agent", "line", line)
         if "error" in message and "method" not in message and message["id"] is None:
             # The agent could not read one of our lines, and cannot say which.
             self._fail_requests(error_from_json(message["error"]))
@@ -172,7 +172,7 @@ class Transport:
         await self.tasks.changes.until(lambda: self._exited or "stdout" not in self._open)
         await self.tasks.within(LINGER, self._is_over)
         if not self._is_dead():
-            self._log.add("agent", "eof")
+            self.log.add("agent", "eof")
         self._end(self._exit_error())
         await self.tasks.changes.until(lambda: self._exited)
         self._log_exit()
@@ -196,7 +196,7 @@ class Transport:
     def _log_exit(self) -> None:
         if not self._exit_logged and self._process.returncode is not None:
             self._exit_logged = True
-            self._log.add("agent", "exit", self._process.returncode)
+            self.log.add("agent", "exit", self._process.returncode)
 
     def _signal(self, send: Callable[[], None]) -> None:
         if not self._is_dead():

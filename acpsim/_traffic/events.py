@@ -52,10 +52,10 @@ class Event(msgspec.Struct, gc=False):
 class ProcessLog:
     """Stamps the events of one process, and hands them to its transcript.
 
-    `tidy` is called whenever the client has spoken, and so never in the middle of a stream.
+    Call `compress` now and then in a long session, to let the transcript pack its old events.
     """
 
-    __slots__ = ("_add", "_now", "_origin", "_tidy", "process")
+    __slots__ = ("_add", "_now", "_origin", "compress", "process")
 
     def __init__(
         self,
@@ -63,17 +63,15 @@ class ProcessLog:
         process: int,
         now: Callable[[], float],
         origin: float,
-        tidy: Callable[[], None] | None = None,
+        compress: Callable[[], None] = lambda: None,
     ) -> None:
         self._add = add
         self._now = now
         self._origin = origin
-        self._tidy = tidy
+        self.compress = compress
         self.process = process
 
     def add(self, side: Side, kind: Kind, data: Any = None) -> Event:
         event = Event(self._now() - self._origin, self.process, side, kind, data)
         self._add(event)
-        if side == "client" and self._tidy:
-            self._tidy()
         return event

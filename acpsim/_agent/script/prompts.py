@@ -41,6 +41,9 @@ def begin_turn(request: Request, blocks: list[Json]) -> None:
         kept = connection.options.load_session and not request.version.echoes_prompts
         connection.store.add_turn(session, blocks if kept else [])
         request.number = session.turns
+        if session.turns % 20 == 0:
+            session.backlog.compress()
+            connection.log.compress()
 
 
 def play_turn(request: Request) -> Work[Any]:
