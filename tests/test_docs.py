@@ -48,10 +48,11 @@ def test_python_blocks_pass(pytester):
             assert "def test_" in block, f"block {number} of {page.name} tests nothing"
             (pytester.path / name / f"test_{name}_{number}.py").write_text(block)
     result = pytester.runpytest_subprocess(
-        "--ignore-glob=*.yaml", "-p", "no:asyncio", "-p", "no:hypothesispytest"
+        "-rs", "--ignore-glob=*.yaml", "-p", "no:asyncio", "-p", "no:hypothesispytest"
     )
     outcomes = result.parseoutcomes()
-    assert list(outcomes) == ["passed"]
+    assert outcomes.keys() == {"passed", "skipped"}
+    result.stdout.no_re_match_line(r"SKIPPED (?!.* the fault )")  # one that a test cannot reach
     assert outcomes["passed"] >= sum(len(blocks(page, "python")) for page in PAGES)
 
 

@@ -39,6 +39,9 @@ def run(args: argparse.Namespace) -> int:
     except InputError:
         raise
     except Exception as error:
-        print(f"acpsim serve: {printable(str(error), keep_lines=True)}", file=sys.stderr)
+        print(
+            f"acpsim serve: {printable(str(error) or repr(error), keep_lines=True)}",
+            file=sys.stderr,
+        )
         return 1
     return 0

@@ -12,6 +12,7 @@ from acpsim.faults._catalogue import by_name, catalogue
 
 _CALL = pytest.StashKey[tuple[pytest.TestReport, bool]]()
 _TRANSPORTS = {"ws": "websocket", "http": "http"}  # a served agent's command is its URL
+_ACTIONS = {"cancel": "a cancel", "load": "a session's load", "overlap": "a prompt during a turn"}
 
 
 def chosen(node: pytest.Item) -> list[Fault]:
@@ -51,7 +52,9 @@ def amend(
         if not fired and (misfit := _misfit(fault, agents)):
             _skip(item, earlier, misfit)
         elif not fired and passed:
-            _skip(item, earlier, f"the test never reached the fault {fault.name}")
+            needs = _ACTIONS.get(fault._owes.after) or " and ".join(fault.needs)
+            hint = f", which needs {needs}" if needs else ""
+            _skip(item, earlier, f"the test never reached the fault {fault.name}{hint}")
 
 
 def _skip(item: pytest.Item, report: pytest.TestReport, reason: str) -> None:

@@ -108,4 +108,4 @@ class Spawn:
         finally:
             self.kill()
             if child.error:
-                self.note(f"the agent ended with an error: {child.error}")
+                self.note(f"the agent ended with an error: {str(child.error) or repr(child.error)}")

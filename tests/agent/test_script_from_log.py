@@ -106,6 +106,7 @@ def test_a_script_is_short(script_of):
     turn = [chunk("Hi "), chunk("you"), usage, tells(sessionUpdate="tool_call", **edit)]
     assert script_of([*PLAIN[:5], *turn, *PLAIN[6:8], done, usage, END]).read_text() == (
         """\
+# Only the first of each is kept, and a replay plays all: usage_update
 version: 1
 script:
 - when: go
@@ -245,6 +246,14 @@ async def test_the_other_calls_get_their_answers(script_of):
         got = await wire.read()
         got.get("result", {}).pop("agentInfo", None)
         assert got == answer
+
+
+async def test_a_null_result_stays_null(script_of):
+    agent = fake_agent(auth_methods=["key"], faults=["null-result"])
+    await talk(agent, "go", auth="key")
+    played = fake_agent(script=script_of(agent.transcript))
+    await talk(played, "go", auth="key")
+    assert played.sent[1] == {"jsonrpc": "2.0", "id": 1, "result": None}
 
 
 async def test_a_session_from_before_the_log_has_its_history(script_of):

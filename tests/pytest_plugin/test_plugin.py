@@ -125,7 +125,10 @@ def test_all(acp_fault):
     )
     result.assert_outcomes(passed=1 + 4, failed=1, skipped=1 + 2 + 39)
     result.stdout.fnmatch_lines(
-        ["faults=?faults.error_data()?", "*never reached the fault load-replay"]
+        [
+            "faults=?faults.error_data()?",
+            "*never reached the fault load-replay, which needs a session's load",
+        ]
     )
 
 
@@ -183,7 +186,7 @@ def test_what_acp_fault_skips_and_says(pytester):
     result.stdout.fnmatch_lines_random(
         [
             "*events left out*",
-            "*never reached the fault load-replay",
+            "*never reached the fault load-replay, which needs a session's load",
             "*the fault new is for ACP v2, and the agent spoke v1",
             "*the fault post-fails is for http, and the agent ran on stdio",
         ]

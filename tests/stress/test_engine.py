@@ -14,6 +14,7 @@ import pytest
 
 from acpsim import fake_agent
 from acpsim.steps import ask, crash, hang, parallel, read_file, repeat, run, say, tool
+from tests.agent import v2_wire
 from tests.wire import (
     ACPSIM,
     ALLOW,
@@ -58,6 +59,21 @@ CALLS = {
     "session/cancel": {"sessionId": SESSION},
     "$/cancel_request": {"requestId": 1},
 }
+V2_CALLS = CALLS | {
+    "initialize": v2_wire.HELLO,
+    "auth/login": {"methodId": "a"},
+    "auth/logout": {},
+    "session/resume": v2_wire.REPLAY,
+    "session/set_config_option": {
+        "sessionId": SESSION,
+        "configId": "a",
+        "type": "id",
+        "value": "a",
+    },
+    "session/prompt": {**prompt_params("tour"), "idempotencyKey": "a"},
+    "tool_call/cancel": {"sessionId": SESSION, "toolCallId": "call-1"},
+    "terminal/cancel": {"sessionId": SESSION, "terminalId": "terminal-1"},
+}
 RESULTS = [ALLOW, {"content": "a"}, {"terminalId": "t"}, {"output": "", "truncated": False}, {}]
 ODD = [None, True, 0, -1, 2**70, 1.5, "", "\ud83d", "é", [], {}, [None], {"\udc00": []}, SESSION]
 
@@ -74,8 +90,8 @@ def mutated(value, random):
     return copy
 
 
-def generated_line(random):
-    method, params = random.choice(list(CALLS.items()))
+def generated_line(random, calls=CALLS):
+    method, params = random.choice(list(calls.items()))
     if random.random() < 0.3:
         params = {**params, random.choice(["sessionId", "cwd", "x"]): random.choice(ODD)}
     call = {"method": method, "params": params}
@@ -91,11 +107,15 @@ def generated_line(random):
     return data + b"\n"
 
 
-async def test_no_input_ends_the_agent_or_draws_anything_but_messages():
+@pytest.mark.parametrize("version", [1, 2])
+async def test_no_input_ends_the_agent_or_draws_anything_but_messages(version):
     for seed in range(INPUTS // 200):
-        random, agent = Random(seed), fake_agent(**OPTIONS)
-        wire = await connect(agent, EVERYTHING)
-        data = b"".join(generated_line(random) for _ in range(200))
+        random, agent = Random(seed), fake_agent(**OPTIONS, versions=[1, version])
+        if version == 1:
+            wire, calls = await connect(agent, EVERYTHING), CALLS
+        else:
+            wire, calls = await (await v2_wire.spawn(agent)).open(), V2_CALLS
+        data = b"".join(generated_line(random, calls) for _ in range(200))
         while data:
             size = random.randrange(1, 4000)
             await wire.write(data[:size])

@@ -50,7 +50,8 @@ def many_descriptors():
 
 
 def cap_memory():
-    resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+    cap = (1 << 30) + 11 * 6_000_000 * (SCALE - 1)  # an echo takes 11 times its message's size
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
 
 def frame(message):

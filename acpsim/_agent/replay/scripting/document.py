@@ -44,6 +44,8 @@ def script_of(transcript: Transcript) -> str:
     versions = sorted({track.version for track in recording.tracks})
     script = Block(version=1) | ({"versions": versions} if versions != [1] else {})
     remarks = [f"The client must have the file {path}" for path in survey.reads][:20]
+    if kinds := ", ".join(survey.left_out):
+        remarks.append(f"Only the first of each is kept, and a replay plays all: {kinds}")
     return as_text(Block(script | writer.finish()), remarks)
 
 
@@ -77,6 +79,8 @@ class _Writer:
             after = Lines()
         else:
             hook = Block(before=during, result=self._unusual(call, dialect))
+            if answer.get("result", {}) is None and method in dialect.methods:
+                self._options["faults"] = ["null-result"]  # a hook's result cannot be null
         hook["after"] = after
         hook = Block({part: value for part, value in hook.items() if value})
         self._hooks[method].append(hook)

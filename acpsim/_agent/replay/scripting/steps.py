@@ -32,6 +32,7 @@ class Survey(msgspec.Struct):
 
     odd: Container[int]
     told: set[str] = set()  # the kinds of news that the script has an example of
+    left_out: dict[str, None] = {}  # those that came again
     reads: dict[str, None] = {}
     commands: list[Any] = []
 
@@ -168,7 +169,8 @@ class Stretch:
                 if commands == self._whole.commands:
                     return True
         if kind := _kind_of_news(entry):
-            is_told = kind in self._whole.told
+            if is_told := kind in self._whole.told:
+                self._whole.left_out[kind] = None
             self._whole.told.add(kind)
             return is_told
         return False
