@@ -5,6 +5,7 @@ import inspect
 import json
 from importlib import import_module
 from pathlib import Path
+from types import MethodDescriptorType
 
 import anyio
 
@@ -18,6 +19,8 @@ CASES = Path(__file__).parents[1] / "examples/cases"
 
 def parameters(value):
     """Each parameter as its name, its kind and its default."""
+    if isinstance(value, MethodDescriptorType):  # built in, so its signature varies with Python
+        return []
     try:
         found = inspect.signature(value).parameters.values()
     except (TypeError, ValueError):

@@ -1,5 +1,7 @@
 """What a host is: a file system, commands, and long-lived agent processes."""
 
+from __future__ import annotations  # or Python 3.14 takes `list[str]` for the method `list`
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
