@@ -75,6 +75,13 @@ async def hang_up(stream: ByteStream) -> None:
             pass
 
 
+async def drop(stream: ByteStream) -> None:
+    """Close at once. anyio 4.15 would shut down a socket's copies too, and keep unsent bytes."""
+    if transport := getattr(stream, "_transport", None):
+        transport.abort()
+    await stream.aclose()
+
+
 def read_headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     """By their names in lower case. The values of a repeated one are joined."""
     headers: dict[str, str] = {}

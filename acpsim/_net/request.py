@@ -23,6 +23,7 @@ from acpsim._net.http import (
     Channel,
     Headers,
     HttpError,
+    drop,
     read_headers,
     write_headers,
 )
@@ -97,7 +98,7 @@ class Request:
         """Let a protocol of asyncio, which every server runs on, have the socket for the block."""
         stream, loop = self._channel.stream, asyncio.get_running_loop()
         with stream.extra(SocketAttribute.raw_socket).dup() as socket:
-            await stream.aclose()
+            await drop(stream)
             transport, _ = await loop.connect_accepted_socket(lambda: protocol, socket)
             try:
                 yield

@@ -16,7 +16,7 @@ from anyio.abc import SocketAttribute, SocketListener, SocketStream
 from acpsim._base.errors import InputError, raise_first
 from acpsim._base.runtime import current_loop
 from acpsim._net.guard import Guard
-from acpsim._net.http import GONE, JSON, MAX_HEAD, Channel, HttpError, hang_up
+from acpsim._net.http import GONE, JSON, MAX_HEAD, Channel, HttpError, drop, hang_up
 from acpsim._net.request import Request
 from acpsim._process.background import SeparateLoop
 from acpsim._rpc.codec import encode
@@ -94,12 +94,14 @@ class Server:
 
     async def _converse(self, stream: SocketStream) -> None:
         channel = Channel(stream, h11.SERVER)
-        async with stream:
+        try:
             with suppress(*GONE, h11.ProtocolError, anyio.TypedAttributeLookupError):
                 address = str(stream.extra(SocketAttribute.local_address)[0])
                 while await self._serve_one(channel, address):
                     channel.h11.start_next_cycle()
             await hang_up(stream)
+        finally:
+            await drop(stream)
 
     async def _serve_one(self, channel: Channel, address: str) -> bool:
         """Whether the connection can take another request."""

@@ -19,7 +19,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def fits(text):
-    return VALIDATOR.is_valid(YAML(typ="safe").load(text.replace("!!binary", "")))
+    return VALIDATOR.is_valid(YAML(typ="safe", pure=True).load(text.replace("!!binary", "")))
 
 
 def test_the_shipped_schema_is_the_generated_one():

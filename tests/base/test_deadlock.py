@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
+import anyio.from_thread
 import pytest
 
 from acpsim import sweep_crashes

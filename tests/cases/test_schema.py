@@ -18,7 +18,7 @@ VALIDATOR = Draft7Validator(json.loads(CASE), registry=REGISTRY)
 
 
 def fits(text):
-    return VALIDATOR.is_valid(YAML(typ="safe").load(text))
+    return VALIDATOR.is_valid(YAML(typ="safe", pure=True).load(text))
 
 
 def test_the_shipped_schema_is_the_generated_one():
