@@ -71,7 +71,7 @@ def rows(name, value):
 MADE_BY_USERS = {"RpcError", "AgentExited", "Transcript", "SavedConversations"}
 NOT_OURS = {
     "HostProcess": "`anyio.abc.Process`.",
-    "ALL": "One of each known fault.",
+    "ALL": "One of each fault of edition 1. `catalogue()` has the newer ones too.",
     "HOST_LAWS": "The laws that `check_host` runs.",
     "STATE_STORE_LAWS": "The laws that `check_state_store` runs.",
 }
@@ -80,7 +80,7 @@ NOT_OURS = {
 def command_rows(name):
     parser = argparse.ArgumentParser(add_help=False)
     import_module(f"acpsim._cli.{name.replace('-', '_')}").add_arguments(parser)
-    for action in parser._actions:
+    for action in (each for each in parser._actions if each.help != argparse.SUPPRESS):
         words = [", ".join(action.option_strings), action.metavar or ""]
         summary = (action.help or "").replace("%(default)s", str(action.default))
         yield f"| `{' '.join(filter(None, words)) or action.dest}` | {summary} |"
