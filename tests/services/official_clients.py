@@ -1,6 +1,7 @@
 """Each API's official Python client, and PyGithub. test_official_clients.py runs this file."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import anthropic
@@ -160,9 +161,18 @@ def streams(request):
     return request.param
 
 
+@pytest.fixture
+def opened():
+    """Makes clients, and closes them so that no socket is left to the garbage collector."""
+    made = []
+    yield lambda kind, url: made.append(kind(url)) or made[-1]
+    for each in made:
+        each.client.close()
+
+
 @pytest.fixture(params=[Anthropic, Chat, Responses, Gemini])
-def api(request):
-    return request.param
+def api(request, opened):
+    return partial(opened, request.param)
 
 
 def converse(client, streams, prompt, history):
@@ -212,13 +222,13 @@ def test_errors(api, streams):
         client = api(model.url)
         errors = {"now": "429.*Slow down", "later": "Overloaded", "noww": "404.*nearest rule"}
         for prompt, error in errors.items():
-            with pytest.raises(api.Error, match=error):
+            with pytest.raises(client.Error, match=error):
                 converse(client, streams, prompt, [])
 
 
-def test_counting_tokens_uses_no_rule():
+def test_counting_tokens_uses_no_rule(opened):
     with model_service({}, strict=True) as model:
-        claude, gemini = Anthropic(model.url), Gemini(model.url)
+        claude, gemini = opened(Anthropic, model.url), opened(Gemini, model.url)
         counted = claude.client.messages.count_tokens(model="m", messages=[claude.user("hi")])
         assert counted.input_tokens > 0
         assert gemini.client.models.count_tokens(model="m", contents="hi").total_tokens > 0
