@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 import anyio
-import wsproto
 from anyio.abc import ByteStream
-from wsproto.events import TextMessage
+from websockets.frames import Frame, Opcode
+from websockets.protocol import Side
 
 from acpsim._base.errors import printable
 from acpsim._base.tasks import task_group
@@ -15,11 +15,12 @@ from acpsim._net.websocket import DROPPED, NO_CODE, NORMAL, WebSocket
 
 
 class WebSocketLink:
-    def __init__(self, stream: ByteStream, opened: wsproto.WSConnection) -> None:
+    def __init__(self, stream: ByteStream, early: bytes) -> None:
         self._stream = stream
+        self._early = early
         self._unsent: list[bytes] = []
         self._sending = anyio.Lock(fast_acquire=True)
-        self._socket = WebSocket(opened, self._unsent.append)
+        self._socket = WebSocket(Side.CLIENT, self._unsent.append)
         self._is_leaving = False
 
     async def run(self, pipes: Pipes) -> None:
@@ -38,7 +39,7 @@ class WebSocketLink:
             raise ConnectionError(f"the WebSocket was closed with code {socket.code}{reason}")
 
     async def _receive_all(self, pipes: Pipes) -> None:
-        data = b""  # some may have come with the handshake
+        data = self._early
         while True:
             for message, is_text in self._socket.receive(data):
                 if is_text:
@@ -51,7 +52,8 @@ class WebSocketLink:
 
     async def _send_all(self, pipes: Pipes) -> None:
         while lines := await pipes.read():
-            self._socket.send(TextMessage(line.decode(errors="replace")) for line in lines)
+            texts = (line.decode(errors="replace") for line in lines)
+            self._socket.send(Frame(Opcode.TEXT, text.encode()) for text in texts)
             await self._flush()
         self._is_leaving = True  # the server now hangs up
         self._tasks.cancel_scope.deadline = anyio.current_time() + TIME_TO_HANG_UP

@@ -9,13 +9,12 @@ from urllib.parse import quote, urlsplit
 
 import anyio
 import h11
-import wsproto
 from anyio.abc import ByteStream
-from wsproto import events
-from wsproto.utilities import RemoteProtocolError
+from websockets.exceptions import InvalidHandshake
 
 from acpsim._base.errors import InputError, printable, shorten
 from acpsim._net.http import GONE, Channel, Headers, HttpError, read_headers, write_headers
+from acpsim._net.websocket import Upgrade
 
 _PORTS = {"ws": 80, "http": 80, "wss": 443, "https": 443}
 
@@ -35,7 +34,9 @@ class Response:
         return bytes(event.data) if isinstance(event, h11.Data) else b""
 
     async def refusal(self, what: str) -> ConnectionError:
-        return _refusal(what, self.status, await self.read_some())
+        said = printable(shorten((await self.read_some()).decode(errors="replace").strip(), 300))
+        refused = f"{what} was refused with {self.status} {responses.get(self.status, '')}".rstrip()
+        return ConnectionError(f"{refused}: {said}" if said else refused)
 
 
 class Client:
@@ -114,7 +115,8 @@ class Client:
             except (*GONE, h11.RemoteProtocolError, HttpError) as error:
                 raise ConnectionError(f"a {method} broke off: {_describe(error)}") from error
 
-    async def open_websocket(self) -> tuple[ByteStream, wsproto.WSConnection]:
+    async def open_websocket(self) -> tuple[ByteStream, bytes]:
+        """The stream, and what has come on it after the handshake."""
         stream = await self.dial()
         try:
             return stream, await self._upgrade(stream)
@@ -122,27 +124,20 @@ class Client:
             await anyio.aclose_forcefully(stream)
             raise
 
-    async def _upgrade(self, stream: ByteStream) -> wsproto.WSConnection:
-        protocol, what = wsproto.WSConnection(wsproto.ConnectionType.CLIENT), self.name
-        (_, host), *extra = write_headers({"Host": self._host}, self._headers)
-        asked = events.Request(host.decode(), self._target, extra_headers=extra)
+    async def _upgrade(self, stream: ByteStream) -> bytes:
+        channel, upgrade = Channel(stream, h11.CLIENT), Upgrade()
+        whole = write_headers({"Host": self._host}, self._headers, upgrade.headers)
         try:
-            await stream.send(protocol.send(asked))
-            while not (answer := next(protocol.events(), None)):
-                protocol.receive_data(await stream.receive())
-        except (*GONE, RemoteProtocolError) as error:
-            raise ConnectionError(f"{what} gave no WebSocket: {_describe(error)}") from error
-        if isinstance(answer, events.RejectConnection):
-            raise _refusal(
-                what, answer.status_code, getattr(next(protocol.events(), 0), "data", b"")
-            )
-        return protocol
-
-
-def _refusal(what: str, status: int, body: bytes) -> ConnectionError:
-    said = printable(shorten(body.decode(errors="replace").strip(), 300))
-    refused = f"{what} was refused with {status} {responses.get(status, '')}".rstrip()
-    return ConnectionError(f"{refused}: {said}" if said else refused)
+            sent = h11.Request(method="GET", target=self._target, headers=whole)
+            await channel.send(sent, h11.EndOfMessage())
+            while not isinstance(head := await channel.receive(), h11.Response):
+                if head.status_code == 101:
+                    upgrade.check(read_headers(head.headers))
+                    return channel.h11.trailing_data[0]
+            refusal = await Response(channel, head).refusal(self.name)
+        except (*GONE, h11.ProtocolError, InvalidHandshake) as error:
+            raise ConnectionError(f"{self.name} gave no WebSocket: {_describe(error)}") from error
+        raise refusal
 
 
 def _describe(error: BaseException) -> str:

@@ -8,10 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 import h11
-import wsproto
 from anyio.abc import SocketAttribute
-from wsproto.events import AcceptConnection
-from wsproto.utilities import RemoteProtocolError
 
 from acpsim._base.tasks import task_group
 from acpsim._net.http import (
@@ -37,7 +34,6 @@ class Request:
 
     def __init__(self, channel: Channel, head: h11.Request) -> None:
         self._channel = channel
-        self._head = head
         self.method = head.method.decode()
         self.path, _, query = head.target.decode().partition("?")
         self.query = dict(parse_qsl(query, keep_blank_values=True))
@@ -76,22 +72,13 @@ class Request:
     async def end(self) -> None:
         await self._channel.send(h11.EndOfMessage())
 
-    def check_websocket(self) -> wsproto.WSConnection:
-        if self.method != "GET" or self.body:
-            raise HttpError(400, "a WebSocket begins with a GET that has no body")
-        protocol = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
-        try:
-            protocol.initiate_upgrade_connection(list(self._head.headers), self._head.target)
-        except (RemoteProtocolError, h11.ProtocolError, UnicodeError) as error:
-            raise HttpError(400, f"a bad WebSocket handshake: {error}") from None
-        return protocol
-
-    async def accept_websocket(self, protocol: wsproto.WSConnection, headers: Headers) -> None:
-        # A browser that offers subprotocols fails unless one of them is chosen.
-        offered = getattr(next(protocol.events()), "subprotocols", None) or [None]
-        accepted = AcceptConnection(offered[0], extra_headers=write_headers(headers))
-        await self._channel.stream.send(protocol.send(accepted))
-        protocol.receive_data(self._channel.h11.trailing_data[0])
+    async def switch_protocols(self, *headers: Headers) -> bytes:
+        """Grant an upgrade. Gives what the client has sent after its request."""
+        whole = write_headers(*headers)
+        await self._channel.send(
+            h11.InformationalResponse(status_code=101, headers=whole, reason=responses[101])
+        )
+        return self._channel.h11.trailing_data[0]
 
     @asynccontextmanager
     async def handed_over(self, protocol: asyncio.Protocol) -> AsyncIterator[None]:

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 from uuid import uuid4
 
 import anyio
-import wsproto
-from wsproto.events import BytesMessage, Event, Ping, TextMessage
+from websockets.frames import Frame, Opcode
+from websockets.protocol import Side
 
 from acpsim._net.acp import CONNECTION_ID
-from acpsim._net.http import TIME_TO_HANG_UP
+from acpsim._net.http import TIME_TO_HANG_UP, HttpError
 from acpsim._net.request import Request
-from acpsim._net.websocket import DROPPED, GOING_AWAY, WebSocket
+from acpsim._net.websocket import DROPPED, GOING_AWAY, WebSocket, accept
 from acpsim._serve.spawn import MAX_UNREAD, Spawn
 
 # Text, binary, or text in fragments.
@@ -21,14 +21,16 @@ Message: TypeAlias = str | bytes | list[str]
 
 
 async def serve_websocket(request: Request, start: Callable[[], Spawn]) -> None:
-    handshake = request.check_websocket()
+    if request.method != "GET" or request.body:
+        raise HttpError(400, "a WebSocket begins with a GET that has no body")
+    granted = accept(request.headers)
     spawn = start()
     try:
-        await request.accept_websocket(handshake, {CONNECTION_ID: uuid4().hex})
-        async with request.handed_over(bridge := _Bridge(handshake, spawn)):
+        early = await request.switch_protocols(granted, {CONNECTION_ID: uuid4().hex})
+        async with request.handed_over(bridge := _Bridge(spawn)):
             try:
                 with spawn.watched_by(bridge.move):
-                    bridge.data_received(b"")  # what came with the handshake
+                    bridge.data_received(early)
                     await bridge.gone.wait()
             finally:
                 bridge.socket.close(GOING_AWAY, "the server is closing")
@@ -39,9 +41,8 @@ async def serve_websocket(request: Request, start: Callable[[], Spawn]) -> None:
 class _Bridge(asyncio.Protocol):
     """Answers within the call that brought the message. With tasks, a turn costs twice as much."""
 
-    def __init__(self, handshake: wsproto.WSConnection, spawn: Spawn) -> None:
+    def __init__(self, spawn: Spawn) -> None:
         self.gone = anyio.Event()
-        self._handshake = handshake
         self._spawn = spawn
         self._messages_for = spawn.wrap("on_frames", lambda line: [line.decode(errors="replace")])
         self._is_stalled = False
@@ -51,7 +52,7 @@ class _Bridge(asyncio.Protocol):
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
         self._transport.set_write_buffer_limits(0)
-        self.socket = WebSocket(self._handshake, transport.write)
+        self.socket = WebSocket(Side.SERVER, transport.write)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.socket.close(DROPPED)
@@ -85,7 +86,7 @@ class _Bridge(asyncio.Protocol):
             return
         if not self._is_stalled and not socket.is_closed:
             if lines := spawn.read():
-                socket.send(_events(each for line in lines for each in self._messages_for(line)))
+                socket.send(_frames(each for line in lines for each in self._messages_for(line)))
             if spawn.has_ended and not self._is_stalled:
                 self._close()
         if socket.is_closed and not self._hanging_up:
@@ -105,14 +106,14 @@ class _Bridge(asyncio.Protocol):
             self.socket.close()
 
 
-def _events(messages: Iterable[Message]) -> Iterator[Event]:
+def _frames(messages: Iterable[Message]) -> Iterator[Frame]:
     for message in messages:
         if isinstance(message, str):
-            yield TextMessage(message)
+            yield Frame(Opcode.TEXT, message.encode())
         elif isinstance(message, bytes):
-            yield BytesMessage(message)
+            yield Frame(Opcode.BINARY, message)
         else:
-            for fragment in message[:-1]:
-                yield TextMessage(fragment, message_finished=False)
-                yield Ping(b"acpsim")
-            yield TextMessage(message[-1])
+            yield Frame(Opcode.TEXT, message[0].encode(), fin=False)
+            for number, fragment in enumerate(message[1:], 2):
+                yield Frame(Opcode.PING, b"acpsim")
+                yield Frame(Opcode.CONT, fragment.encode(), fin=number == len(message))

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import anyio
 import pytest
+from anyio.abc import SocketAttribute
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -52,6 +53,28 @@ async def test_headers_and_the_query_are_sent_and_a_refusal_is_quoted(scheme):
     assert "\x1b" not in str(raised.value)
     [call] = service.calls
     assert (call.query, call.headers["authorization"]) == ({"a": "é b"}, "made-up")
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (b"Upgrade: websocket\r\nSec-WebSocket-Accept: wrong", "Sec-WebSocket-Accept"),
+        (b"Upgrade: h2c", "Upgrade"),
+        (b"no header", "illegal header"),
+    ],
+)
+async def test_a_wrong_answer_to_the_upgrade(answer, cause):
+    async def upgrade(stream):
+        async with stream:
+            await stream.receive()
+            await stream.send(b"HTTP/1.1 101 \r\nConnection: Upgrade\r\n%s\r\n\r\n" % answer)
+
+    listener = await anyio.create_tcp_listener(local_host="127.0.0.1")
+    async with listener, anyio.create_task_group() as tasks:
+        tasks.start_soon(listener.serve, upgrade)
+        with pytest.raises(ConnectionError, match=f"gave no WebSocket: .*{cause}"):
+            await connect(f"ws://127.0.0.1:{listener.extra(SocketAttribute.local_port)}/acp")
+        tasks.cancel_scope.cancel()
 
 
 @pytest.mark.parametrize("transport", ["ws", "http"])

@@ -3,8 +3,9 @@ import json
 import pytest
 from wsproto import events
 
+from acpsim import faults
 from acpsim.steps import repeat
-from tests.net.talk import fetch
+from tests.net.talk import dial, fetch
 from tests.serve.by_hand import HELLO, NEW, Socket, prompt
 
 
@@ -53,6 +54,54 @@ def test_how_it_ends(agent, server):
         assert last.event().code == 1001
     exits = [event.data for event in agent.transcript.events if event.kind == "exit"]
     assert exits == [1, 0, 0, -9]
+
+
+def frame(first_byte, data):
+    """A short one, with a mask that changes nothing."""
+    return bytes([first_byte, 0x80 | len(data), 0, 0, 0, 0]) + data
+
+
+def test_text_is_utf8_as_a_whole_message(server):
+    with Socket(server.ws) as socket:
+        socket.sock.sendall(frame(0x01, b'"\xc3') + frame(0x80, b'\xa9"'))
+        assert socket.message()["error"]["code"] == -32600
+        socket.sock.sendall(frame(0x81, b'"\xc3"'))
+        assert socket.event().code == 1007
+
+
+def test_frames_that_come_together_are_answered_in_order(server):
+    with Socket(server.ws) as socket:
+        hello = frame(0x81, json.dumps(HELLO).encode())
+        socket.sock.sendall(hello + frame(0x89, b"there?") + frame(0x88, b""))
+        assert socket.message()["id"] == "initialize"
+        assert socket.event() == events.Pong(b"there?")
+        assert socket.event().code == 1005
+
+
+def test_a_message_that_comes_with_the_handshake(agent, server):
+    head = (
+        "GET /acp HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        f"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {'A' * 22}==\r\nUser-Agent: é\r\n\r\n"
+    )
+    with dial(server.ws) as sock:
+        sock.sendall(head.encode() + frame(0x81, json.dumps(HELLO).encode()))
+        assert agent.wait_for_sync("initialize") == HELLO["params"]
+
+
+def test_a_fault_may_close_with_a_reserved_code(agent, server):
+    agent.configure(faults=[faults.ws_close(2000)])
+    with Socket(server.ws) as socket:
+        socket.send(prompt("hi", socket.open_session()))
+        while isinstance(closed := socket.event(), events.TextMessage):
+            pass
+    assert (closed.code, "reserved" in closed.reason) == (1002, True)
+
+
+def test_a_frame_over_the_limit_is_refused_by_its_header(server):
+    with Socket(server.ws) as socket:
+        socket.sock.sendall(b"\x81\xff" + (65 << 20).to_bytes(8) + bytes(4))
+        closed = socket.event()
+    assert (closed.code, "64 MiB" in closed.reason) == (1009, True)
 
 
 @pytest.mark.slow
