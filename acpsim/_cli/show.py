@@ -71,8 +71,6 @@ def add_file_argument(parser: argparse.ArgumentParser) -> None:
 
 def load_with_notes(path: str) -> Transcript:
     if path == "-":
-        if sys.stdin is None:
-            raise InputError("stdin is closed")
         transcript = Transcript._of(parse_transcript(sys.stdin.buffer.read(), path := "stdin"))
     else:
         transcript = Transcript.load(path)

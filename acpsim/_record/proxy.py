@@ -147,7 +147,6 @@ def record(command: Sequence[str], path: str, redactor: Redactor | None) -> int:
     if program is None:
         why = f"no such program, or it is not executable{quotes_hint(command[0])}"
         raise InputError(f"cannot start {command[0]!r}: {why}")
-    _reserve_stdio()
     recording = Recording(path, redactor)
     started = {"command": command[0], "args": list(command[1:]), "cwd": os.getcwd()}
     recording.add("client", "spawn", started)
@@ -234,13 +233,6 @@ def _die_with_parent() -> Callable[[], None] | None:
     import ctypes
 
     return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def _reserve_stdio() -> None:
-    """If the client closed one of the three, the transcript must not get its number."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(descriptor)
 
 
 def _close(descriptor: int) -> None:

@@ -51,6 +51,13 @@ def test_any_bytes_and_the_status_pass_unchanged(out):
     assert events(out)[-1] == ("agent", "exit", 3)
 
 
+def test_the_transcript_does_not_take_the_place_of_a_closed_stream(out):
+    command = shlex.join(record(out, "sh", "-c", "cat; echo said"))
+    assert subprocess.run(f"{command} <&- >&- 2>&-", shell=True, timeout=60).returncode == 0
+    assert b"said" not in out.read_bytes().splitlines()
+    assert ("agent", "line", b"said") in events(out)
+
+
 @needs_schema
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
