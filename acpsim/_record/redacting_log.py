@@ -30,7 +30,7 @@ def redacted(events: Iterable[Event], redactor: Redactor) -> list[Event]:
         log = RedactingLog(redactor, lambda *event: data.append(event[-1]))
         for event in own:
             log.add(event.at, event.side, event.kind, event.data)
-        log.finish(0)
+        log.finish()
         return data
 
     known = len(redactor.finder)
@@ -94,7 +94,7 @@ class RedactingLog:
 
     def add(self, at: float, side: Side, kind: Kind, data: Any) -> None:
         if kind == "exit":
-            self.finish(at)
+            self.finish()
         self._queue.append(entry := _Entry(at, side, kind, data))
         if kind == "spawn":
             entry.data = self._redactor.value(data)
@@ -110,7 +110,7 @@ class RedactingLog:
         self._visit(self._waiting, lambda stream: stream.release(now))
         self._write_ready()
 
-    def finish(self, now: float) -> None:
+    def finish(self) -> None:
         self._stderr.end()
         self._end(self._texts)
         self._write_ready()

@@ -99,7 +99,7 @@ def through(carrier, pieces):
         log.add(number * 0.05, update_line("s", wrap(piece)))
         if number % 5 == 0:
             log.log.release(number * 0.05)
-    log.log.finish(0)
+    log.log.finish()
     return [unwrap(message["params"]["update"]) for message in log.messages()]
 
 
@@ -122,7 +122,7 @@ def test_a_secret_is_found_however_it_is_split(secret, cuts, carrier):
         log.say(0, piece)
         log.say(0, ".", session="another")
         log.log.add(0, "agent", "stderr", piece)
-    log.log.finish(0)
+    log.log.finish()
     assert "".join(log.texts()[::2]) == f"one {R} two {R}\n"
     assert "".join(e[3] for e in log.events if e[2] == "stderr") == f"one {R} two {R}\n"
 
@@ -155,7 +155,7 @@ def test_a_terminal_of_the_client():
         log.add(number, line(id=number, method="terminal/output", params=params))
         log.add(number, line(id=number, result={"output": output}), "client")
         log.log.release(number + HOLD)
-    log.log.finish(9)
+    log.log.finish()
     assert [m["result"]["output"] for m in log.messages() if "result" in m] == [R, f"{R}\n"]
 
 
@@ -164,7 +164,7 @@ def test_messages_of_v2_may_interleave():
     for pair in zip(in_twos(TOKENS["github"]), in_twos(TOKENS["hf_"][:40]), strict=True):
         for name, piece in zip("ab", pair, strict=True):
             log.add(0, update_line("s", chunk(piece) | {"messageId": name}))
-    log.log.finish(0)
+    log.log.finish()
     assert "".join(log.texts()) == R + R
 
 
@@ -196,7 +196,7 @@ def test_what_may_be_the_start_of_a_secret_waits_longer_and_through_a_request(se
     log.log.release(2 * LONG_HOLD)
     assert log.texts() == [R, f" {secret[:6]}"]
     log.say(99, secret[6:])
-    log.log.finish(99)
+    log.log.finish()
     assert log.texts()[-1] == R
 
 
@@ -206,7 +206,7 @@ def test_a_flood_of_stderr_is_not_kept_in_memory():
     for piece in pieces:
         log.log.add(0, "agent", "stderr", piece)
     assert log.events
-    log.log.finish(0)
+    log.log.finish()
     assert "".join(event[3] for event in log.events) == "." * 2**20 + R
 
 
@@ -216,7 +216,7 @@ def test_a_key_on_stdout_and_a_message_behind_noise():
         log.add(0, text)
     for piece in (PLAIN[:9], PLAIN[9:]):
         log.add(0, "noise" + update_line("s", chunk(piece)))
-    log.log.finish(0)
+    log.log.finish()
     *key, first, second = (event[3].decode() for event in log.events)
     assert "".join(key) == R
     said = [json.loads(text.removeprefix("noise"))["params"]["update"] for text in (first, second)]
