@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from acpsim._net.http import HttpError
 from acpsim._net.request import Request
 from acpsim.services._http import HttpService, RouteTable
-from acpsim.services._routes import Reply
+from acpsim.services._routes import Reply, Routes, read_routes
 from acpsim.services._service import Service
 
 _RATE_LIMIT = 5000
@@ -17,7 +17,7 @@ _PAGE_SIZE, _LARGEST_PAGE = 30, 100
 
 
 class GitHubService(HttpService):
-    def __init__(self, routes: object, strict: bool, port: int) -> None:
+    def __init__(self, routes: Routes, strict: bool, port: int) -> None:
         self._reset = int(time.time()) + 3600
         super().__init__(routes, strict, port)
 
@@ -74,7 +74,7 @@ def github_service(routes: RouteTable, *, strict: bool = False, port: int = 0) -
 
     Each route is also served under `/api/v3`, as GitHub Enterprise does.
     """
-    return GitHubService(routes, strict, port)
+    return GitHubService(read_routes(routes), strict, port)
 
 
 def _error(status: int, body: Any) -> Any:

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from inspect import isawaitable
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl, quote
 
@@ -11,19 +10,20 @@ import anyio.to_thread
 
 from acpsim._base.errors import InputError
 from acpsim._base.match import Series
+from acpsim._host.commands import settled
 from acpsim._net.http import JSON, HttpError, media_type
 from acpsim._net.request import Request
 from acpsim._rpc.codec import encode
 from acpsim.services._placeholders import filled
-from acpsim.services._routes import Reply, Route, read_answer, read_routes
+from acpsim.services._routes import Reply, Route, Routes, read_answer, read_routes
 from acpsim.services._service import Call, Service
 
 RouteTable: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 
 class HttpService(Service):
-    def __init__(self, routes: object, strict: bool, port: int) -> None:
-        self._routes = read_routes(routes)
+    def __init__(self, routes: Routes, strict: bool, port: int) -> None:
+        self._routes = routes
         self._uses: Counter[Route] = Counter()
         super().__init__(strict, port)
 
@@ -61,7 +61,7 @@ class HttpService(Service):
         try:
             # In a thread, so that a function which blocks holds up no other request.
             given = await anyio.to_thread.run_sync(function, call, abandon_on_cancel=True)
-            reply = read_answer(await given if isawaitable(given) else given, str(call.rule))
+            reply = read_answer(await settled(given), str(call.rule))
             if not isinstance(reply, Reply):
                 raise InputError(f"{call.rule}: a function returns a reply, not {reply!r}")
         except anyio.get_cancelled_exc_class():
@@ -90,7 +90,7 @@ def http_service(routes: RouteTable, *, strict: bool = False, port: int = 0) -> 
     `headers`, `body` and `echo`; or is a `sequence` of such, or a function from the `Call` to one.
     A request that matches nothing gets a 404, and with `strict` makes `close` raise Mismatch.
     """
-    return HttpService(routes, strict, port)
+    return HttpService(read_routes(routes), strict, port)
 
 
 def _echo(names: list[str], call: Call) -> dict[str, Any]:

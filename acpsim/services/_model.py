@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from acpsim._agent.script.rules import Rule
 from acpsim._base.errors import InputError, shorten
 from acpsim._base.match import Matcher, Series, describe, explain_miss, match
 from acpsim._net.http import HttpError
@@ -21,8 +22,8 @@ from acpsim.services._side import answer_side_request
 
 
 class ModelService(Service):
-    def __init__(self, script: object, strict: bool, port: int) -> None:
-        self._rules = read_model(script)
+    def __init__(self, rules: list[Rule], strict: bool, port: int) -> None:
+        self._rules = rules
         self._uses: Counter[int] = Counter()
         self._plays: dict[int, Play] = {}
         self._latest: dict[tuple[str, ...], Play] = {}
@@ -120,4 +121,4 @@ def model_service(
     `write_file` and `run` become calls of the agent's own tools, and the answer goes on after each
     result. A prompt that no rule matches gets a 404, and with `strict` makes `close` raise.
     """
-    return ModelService(script, strict, port)
+    return ModelService(read_model(script), strict, port)

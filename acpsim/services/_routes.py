@@ -81,8 +81,6 @@ class Routes(list[Route]):
 
 def read_routes(routes: object) -> Routes:
     """From a mapping, the path of a file, or a part of a document."""
-    if isinstance(routes, Routes):
-        return routes
     if isinstance(routes, str | os.PathLike):
         routes = load_document(routes)
     if isinstance(routes, Mapping):

@@ -28,24 +28,21 @@ _OTHERS = ("say", "think", "sleep", "hang", "fail", "stop", "parallel")
 _STOP_REASONS = ("end_turn", "max_tokens", "refusal")
 
 
-class ModelScript(list[Rule]):
-    """Each answer is a flat tuple of the model's steps, or a sequence of such."""
+def read_model(script: object) -> list[Rule]:
+    """From Python's rules, the path of a file, or a part of a document.
 
-
-def read_model(script: object) -> ModelScript:
-    """From Python's rules, the path of a file, or a part of a document."""
-    if isinstance(script, ModelScript):
-        return script
+    Each answer is a flat tuple of the model's steps, or a sequence of such.
+    """
     if isinstance(script, str | os.PathLike):
         script = load_document(script)
     if not isinstance(script, Node):
-        return ModelScript(map(_checked, read_script(script)))
+        return list(map(_checked, read_script(script)))
     if script.get("script"):
         script.check_version(VERSION)
         script = script.fields(("version", "script"))["script"]
     rules = read_rules(script)
     places = list(script.entries().values()) if script.is_mapping else script.items()
-    read = ModelScript()
+    read: list[Rule] = []
     for rule, place in zip(rules, places, strict=False):
         with place.blame():
             read += map(_checked, read_script([rule]))
