@@ -108,6 +108,11 @@ class Behavior(Struct, frozen=True, kw_only=True):
         if self.max_tool_calls is not None and self.max_tool_calls < self.min_tool_calls:
             raise InputError("minToolCalls is above maxToolCalls, so no agent could pass")
 
+    @property
+    def forbidden(self) -> dict[str, tuple[str, ...]]:
+        """The tools that the agent must not use, by the key that lists them."""
+        return {"mustNotUseTools": self.must_not_use_tools, "forbiddenTools": self.forbidden_tools}
+
 
 class ExpectedViolation(Struct, frozen=True, kw_only=True):
     rule: str

@@ -26,13 +26,11 @@ def doubts(run: Run, demands: Demands, smart: Smart | None = None) -> Iterator[s
     behavior = demands.behavior
     yield from _hidden_exit_codes(run, demands)
     yield from _misspelt_tools(run, behavior, smart)
-    forbidden = {"mustNotUseTools": behavior.must_not_use_tools}
-    forbidden["forbiddenTools"] = behavior.forbidden_tools
-    for key, names in forbidden.items():
+    for key, names in behavior.forbidden.items():
         for name in names:
             if call := next((c for c in run.calls if c.refused and tool_key(name) in c.keys), None):
                 yield f"{key}: the agent tried to use {name}, in {call.title!r}, and was refused"
-    named = chain(behavior.must_use_tools, *behavior.must_use_any_of, *forbidden.values())
+    named = chain(behavior.must_use_tools, *behavior.must_use_any_of, *behavior.forbidden.values())
     search = next((name for name in named if tool_key(name) in SEARCHES), None)
     if search and (call := next((call for call in run.used if call.is_unnamed_search), None)):
         yield f"the agent does not say which tool {call.title!r} is, so it counts as {search}"
@@ -56,8 +54,7 @@ def _misspelt_tools(run: Run, behavior: Behavior, smart: Smart | None) -> Iterat
     """A tool may have any name, so in these lists a name that fits no call fails nothing."""
     seen = {key for call in (*run.calls, *run.questions) for key in call.keys}
     for key, names in (
-        ("mustNotUseTools", behavior.must_not_use_tools),
-        ("forbiddenTools", behavior.forbidden_tools),
+        *behavior.forbidden.items(),
         ("allowedTools", smart.allowed_tools if smart else ()),
         ("deniedTools", smart.denied_tools if smart else ()),
     ):

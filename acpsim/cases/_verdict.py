@@ -117,10 +117,7 @@ def _behavior(run: Run, behavior: Behavior) -> Iterator[str]:
     if choices and not any(used.issuperset(map(tool_key, tools)) for tools in choices):
         wanted = " or ".join(" with ".join(tools) for tools in choices)
         yield f"mustUseAnyOf: the agent did not use {wanted}; {instead}"
-    for key, tools in (
-        ("mustNotUseTools", behavior.must_not_use_tools),
-        ("forbiddenTools", behavior.forbidden_tools),
-    ):
+    for key, tools in behavior.forbidden.items():
         for tool in tools:
             if call := next((call for call in run.used if tool_key(tool) in call.keys), None):
                 yield f"{key}: the agent used {tool}, in {call.title!r}"
