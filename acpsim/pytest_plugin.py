@@ -143,9 +143,9 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if not file_path.name.endswith((".acp.yaml", ".acp.yml")):
         return None
-    from acpsim.cases._pytest import collect
+    from acpsim.cases._pytest import CaseFile
 
-    return collect(file_path, parent)
+    return CaseFile.from_parent(parent, path=file_path)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

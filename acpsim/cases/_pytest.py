@@ -24,10 +24,6 @@ _SKIPS = {
 _WARNED = pytest.StashKey[bool]()
 
 
-def collect(file_path: Path, parent: pytest.Collector) -> pytest.Collector:
-    return CaseFile.from_parent(parent, path=file_path)
-
-
 class CaseFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         try:
