@@ -103,21 +103,16 @@ class Checker:
 
     def _try(self, trial: Trial, attempt: int) -> Result:
         if skip := self._out_of_reach(trial):
-            return Result(trial.name, "skip", skip[0], 0, trial.fault.summary, reach=skip[1])
-        if self._healthy_run_tells(trial):
-            found = self._judge(trial, self._healthy, self._usual).unreached()
-            return Result(
-                trial.name, "skip", found.reason, 0, trial.fault.summary, reach=found.reach
-            )
+            return Result(trial.name, "skip", skip.reason, 0, trial.fault.summary, reach=skip.reach)
         began, run = time.monotonic(), self._run(trial)
         found = self._judge(trial, run, self._usual).judge()
         return self._result(trial, found, run, began, attempt)
 
-    def _out_of_reach(self, trial: Trial) -> tuple[str, str | None] | None:
+    def _out_of_reach(self, trial: Trial) -> Judgement | None:
         """Why no run can reach it, and what would."""
         settings, keys = self._settings, self._settings.keys
         if mismatch := trial.mismatch(self.version, settings.transport):
-            return mismatch, None
+            return Judgement("skip", mismatch)
         reach = []
         if trial.is_second_turn and not keys and settings.command.prompts == 1:
             reach.append(("a second prompt", "put {prompt2} in the command"))
@@ -125,9 +120,13 @@ class Checker:
             flag = "--cancel-keys" if keys else "--sigint if Ctrl-C sends one"
             reach.append(("a cancel", f"pass {flag}"))
         if trial.owes.after == "load" and not self._can_resume:
-            return "The command of --then fails with no fault on.", None
-        needs, ways = (" and ".join(each[part] for each in reach) for part in (0, 1))
-        return (f"It needs {needs}.", ways) if reach else None
+            return Judgement("skip", "The command of --then fails with no fault on.")
+        if reach:
+            needs, ways = (" and ".join(each[part] for each in reach) for part in (0, 1))
+            return Judgement("skip", f"It needs {needs}.", reach=ways)
+        if self._healthy_run_tells(trial):
+            return self._judge(trial, self._healthy, self._usual).unreached()
+        return None
 
     def _healthy_run_tells(self, trial: Trial) -> bool:
         """Whether the run with no fault has shown that the client does not come to this one."""

@@ -25,7 +25,7 @@ _M = TypeVar("_M", bound=Meaning)
 class Conversation:
     """Only the turns from the event `since` on count: those before are an earlier command's."""
 
-    def __init__(self, transcript: Transcript, since: int = 0) -> None:
+    def __init__(self, transcript: Transcript, since: int) -> None:
         self.transcript, self.events, self.since = transcript, transcript.events, since
         self._traffic = transcript._traffic
 

@@ -46,10 +46,10 @@ class Output:
         words = " ".join(_STYLE.sub("", text.rstrip()[-2000:]).split())
         return f'; its output ends "{"…" * (len(words) > 100)}{printable(words[-100:])}"'
 
-    def last_lines(self, count: int = 5) -> list[str]:
+    def last_lines(self) -> list[str]:
         """The end of stderr."""
         lines = _STYLE.sub("", self.stderr[-_END:]).splitlines()
-        return [printable(shorten(line, 200)) for line in lines if line.strip()][-count:]
+        return [printable(shorten(line, 200)) for line in lines if line.strip()][-5:]
 
     def crashed_runtime(self) -> str | None:
         """The runtime whose report of an uncaught exception is at the end of stderr."""

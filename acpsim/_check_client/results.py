@@ -10,7 +10,7 @@ import msgspec
 from acpsim._check_client.verdict import Verdict
 
 
-class Result(msgspec.Struct, omit_defaults=True):
+class Result(msgspec.Struct):
     """The fields are those of the JSON report: see docs/check-client.md."""
 
     fault: str

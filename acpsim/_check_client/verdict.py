@@ -7,13 +7,7 @@ import msgspec
 from acpsim._check_client.observation import Observation, Usual
 from acpsim._check_client.trials import Trial
 from acpsim._judge.rules import Violation
-from acpsim._protocol.events import (
-    Cancel,
-    CloseSession,
-    Prompt,
-    TerminalState,
-    field,
-)
+from acpsim._protocol.events import Cancel, CloseSession, Prompt, TerminalState, field
 from acpsim._traffic.exchanges import Turn
 
 Verdict: TypeAlias = Literal["pass", "fail", "warn", "skip"]
@@ -38,13 +32,8 @@ class Judge:
 
     def __init__(self, trial: Trial, run: Observation, usual: Usual) -> None:
         self.trial, self.run, self.usual = trial, run, usual
-        self.fault, self.owes, self.talk, self.output = (
-            trial.fault,
-            trial.owes,
-            run.talk,
-            run.output,
-        )
-        self.turns = run.talk.turns
+        self.fault, self.owes = trial.fault, trial.owes
+        self.talk, self.output, self.turns = run.talk, run.output, run.talk.turns
         self.blame: Verdict = "warn" if trial.fault.legality == "unspecified" else "fail"
 
     def judge(self) -> Judgement:
@@ -113,9 +102,8 @@ class Judge:
         if run.code is None:
             if self.usual.ending == "never":
                 return None
-            replies = [reply for turn in self.turns if (reply := self.talk.reply_in(turn))]
             shown = ""
-            if replies and self.usual.reply:
+            if self._owes_a_reply():
                 shown = " It had" + " not" * bool(self.lost_reply()) + " printed the reply."
             return f"It hung: when its time was up, {self.talk.standstill()}.{shown}"
         if run.code < 0 and not (run.interrupted and run.exit().endswith("SIGINT")):
@@ -159,8 +147,12 @@ class Judge:
         return bool(by_status or self.usual.complaints(self.output))
 
     def carried_on(self) -> Judgement:
-        replied = self.usual.reply and any(map(self.talk.reply_in, self.turns))
-        return Judgement("pass", "It printed the reply." if replied else "It carried on.")
+        reason = "It printed the reply." if self._owes_a_reply() else "It carried on."
+        return Judgement("pass", reason)
+
+    def _owes_a_reply(self) -> bool:
+        """Whether it prints replies, and has got one."""
+        return bool(self.usual.reply) and any(map(self.talk.reply_in, self.turns))
 
     def _second_turn_trouble(self) -> str:
         if len(self.turns) < 2:
