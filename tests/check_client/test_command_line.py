@@ -59,6 +59,15 @@ def test_relative_paths_and_placeholders(tmp_path):
     assert not Path("acpsim-failures").exists()
 
 
+def test_like_puts_the_fault_on_top_of_a_real_agents_habits():
+    _, results = check("--like=gemini odd-options", client("guesses"))
+    failure = results["odd-options"]
+    assert failure["reason"].startswith("It broke the rule permission-option")
+    hello = Transcript.load(failure["transcript"]).messages("agent")[0]["result"]
+    assert hello["agentInfo"]["name"] == "gemini-cli"
+    assert "--fault odd-options --like gemini --" in failure["repeat"]
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -118,6 +127,7 @@ def test_spellings_of_one_fault_keep_their_evidence_apart():
         ("--update-baseline -- echo {agent}", "--update-baseline needs --baseline"),
         ("--baseline none -- echo {agent}", "write it with --update-baseline"),
         ("--script none -- echo {agent}", "none does not exist"),
+        ("--like gemni -- echo {agent}", "like='gemni'"),
         ("--then 'a -- echo {agent}", "--then: No closing quotation"),
         ("--cancel-keys x -- echo {agent}", "--cancel-keys needs --terminal"),
         ("--terminal --start-keys <Entr> -- echo {agent}", "did you mean '<Enter>'?"),

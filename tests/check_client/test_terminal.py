@@ -3,9 +3,20 @@ from pathlib import Path
 
 import pytest
 
+from acpsim import fake_agent, fake_client
+from acpsim._check_client.conversation import Conversation
 from acpsim._check_client.keys import read_keys
+from acpsim._check_client.observation import Observation, Usual
+from acpsim._check_client.output import Output
 from acpsim._check_client.screen import Terminal
+from acpsim._check_client.terminal_verdict import TerminalJudge
+from acpsim._check_client.texts import PROMPTS, reply_chunks
+from acpsim._check_client.trials import choose_trials
 from tests.check_client.checking import check, client, verdicts
+from tests.wire import SPEC
+
+FIRST, SECOND = ("".join(reply_chunks(number)) for number in (1, 2))
+DEAF = "It hung: the screen shows neither the last reply nor an error."
 
 
 def test_keys():
@@ -22,6 +33,42 @@ def test_the_screen_is_what_a_person_sees_however_the_bytes_come():
             for start in range(0, len(data), size):
                 terminal.take(0, data[start : start + size])
             assert terminal.shown() == "naïve 世界\n\n 🌍"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("screen", "usual", "verdict", "reason"),
+    [
+        ("", Usual(), "fail", DEAF),
+        (FIRST, Usual(), "fail", DEAF),
+        (f"{FIRST} error", Usual(), "warn", "It lost or garbled the reply"),
+        (FIRST + reply_chunks(2)[0], Usual(), "warn", "It lost or garbled the reply"),
+        (FIRST + SECOND, Usual(), "pass", "It carried on"),
+        ("", Usual(reply=None), "pass", "It carried on"),
+    ],
+    ids=["blank", "first-reply", "error", "a-chunk", "both-replies", "never-prints"],
+)
+async def test_a_client_that_sends_prompts_and_hears_nothing(screen, usual, verdict, reason):
+    agent = fake_agent(script=dict(zip(PROMPTS, (FIRST, SECOND), strict=True)))
+    async with fake_client(await agent.spawn(SPEC)) as sender:
+        session = await sender.new_session("/project")
+        for prompt in PROMPTS:
+            await session.prompt(prompt)
+    run = Observation(
+        code=None,
+        took=0,
+        output=Output(screen, ""),
+        talk=Conversation(agent.transcript, since=0),
+        prompts=2,
+        fired=True,
+        agent_error="",
+        interrupted=False,
+        left_agent=False,
+        can_approve=True,
+    )
+    [trial], _ = choose_trials(["stdout-noise"], [], None, [])
+    found = TerminalJudge(trial, run, usual).judge()
+    assert (found.verdict, found.reason[: len(reason)]) == (verdict, reason)
 
 
 @pytest.mark.slow
