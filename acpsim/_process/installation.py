@@ -66,8 +66,9 @@ class Installation:
     def _accept(self, listener: socket.socket) -> None:
         with listener:
             listener.setblocking(True)  # whatever `socket.setdefaulttimeout` says
-            while not self._closed:
-                in_thread(self._serve, listener.accept()[0])
+            while (connection := listener.accept()[0]) and not self._closed:
+                in_thread(self._serve, connection)
+            connection.close()
 
     def _serve(self, connection: socket.socket) -> None:
         try:

@@ -41,9 +41,7 @@ def main(address: str | int, ending_signals: list[int], probes: dict[str, str]) 
     for number in ending_signals:
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, tell)
-    socket.send_fds(test, [b"."], [reading, 1, 2, writing])
-    test.sendall(marshal.dumps((sys.argv, os.getcwd(), _environment())))
-    os.close(reading)
+    start = marshal.dumps((sys.argv, os.getcwd(), _environment()))
 
     def pass_on_stdin() -> None:
         try:
@@ -56,6 +54,9 @@ def main(address: str | int, ending_signals: list[int], probes: dict[str, str]) 
         tell(END_OF_STDIN)
 
     try:
+        socket.send_fds(test, [b"."], [reading, 1, 2, writing])
+        test.sendall(start)
+        os.close(reading)
         orders = test.makefile("rb")
         if marshal.load(orders):
             fork_wrapper(unblocked, writing, test.fileno())
@@ -65,7 +66,7 @@ def main(address: str | int, ending_signals: list[int], probes: dict[str, str]) 
         while (code := marshal.load(orders)) is CLOSE_STDOUT:
             os.dup2(nowhere, 1)
     except (OSError, EOFError):
-        code = -signal.SIGKILL  # the test's process is gone, and the agent with it
+        code = -signal.SIGKILL  # the agent is closed, or the test's process is gone
     _end(code)
 
 
