@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
 
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)

@@ -3,12 +3,19 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from inspect import isawaitable
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 
 from acpsim._base.errors import raise_first
 from acpsim._base.runtime import Cancel, Changes, current_loop
+
+
+async def settled(value: Any) -> Any:
+    """What a function gave, whether it is sync or async."""
+    return await value if isawaitable(value) else value
 
 
 @asynccontextmanager

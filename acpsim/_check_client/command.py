@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 
 from acpsim._base.errors import InputError
+from acpsim._base.shell import SHELLS
 from acpsim._check_client.texts import PROMPTS
 from acpsim._fault import Transport
 from acpsim._files.programs import names_path, quotes_hint
@@ -14,7 +15,6 @@ from acpsim._files.programs import names_path, quotes_hint
 EXAMPLE = "acpsim check-client -- acpx --agent {agent} --approve-all exec {prompt}"
 
 _TRANSPORTS: dict[str, Transport] = {"agent": "stdio", "url": "websocket", "http_url": "http"}
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash")
 _PLACEHOLDER = r"(?<!\$)\{(\w+)\}"  # `${here}` is a shell's
 
 
@@ -57,7 +57,7 @@ class Command:
 
 def _takes_script(words: list[str]) -> bool:
     """Whether they end as `sh -c` or `bash -o pipefail -lc` does."""
-    has_shell = any(os.path.basename(word) in _SHELLS for word in words)
+    has_shell = any(os.path.basename(word) in SHELLS for word in words)
     return has_shell and bool(re.fullmatch(r"-[a-z]*c[a-z]*", words[-1]))
 
 

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TextIO
 
 from acpsim._base.errors import InputError, printable
+from acpsim._process.descriptors import discard
 
 COMMANDS = {
     "demo": "play the built-in prompts and a crash in memory, and draw the exchange",
@@ -44,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = module.run(args)
         sys.stdout.flush()
     except BrokenPipeError:
-        discard(sys.stdout)  # its reader has left, as `| head` does
+        discard(sys.stdout.fileno())  # its reader has left, as `| head` does
         return 141
     except (InputError, OSError) as error:
         _finish(sys.stdout, "")
@@ -55,18 +56,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def discard(stream: TextIO) -> None:
-    """Drop further output to a stream that has failed, or Python would fail on it at exit."""
-    null = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(null, stream.fileno())
-    os.close(null)
-
-
 def _finish(stream: TextIO, text: str) -> None:
     try:
         print(text, end="", file=stream, flush=True)
     except OSError:
-        discard(stream)
+        discard(stream.fileno())  # or Python would fail on it again at exit
 
 
 def _open_closed_streams() -> None:

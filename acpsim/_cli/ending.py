@@ -12,8 +12,8 @@ from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdo
 from typing import Any, Self, TextIO
 
 from acpsim._base.errors import InputError
-from acpsim._cli import discard
 from acpsim._files.junit import write_junit
+from acpsim._process.descriptors import discard
 
 # A signal that is repeated within this many seconds does not cut the clean-up short.
 _PATIENCE = 5.0
@@ -145,7 +145,7 @@ class _Forgiving:
             self._stream.write(text)
             self._stream.flush()
         except OSError as error:
-            discard(self._stream)
+            discard(self._stream.fileno())
             self._on_error(error)
         return len(text)
 

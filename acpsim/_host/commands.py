@@ -6,13 +6,13 @@ import signal
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from inspect import isawaitable
 from typing import Any, TypeAlias
 
 import anyio
 
 from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._base.match import Matcher, Series, check_matcher, explain_miss, match
+from acpsim._base.tasks import settled
 from acpsim._host.contract import ExecCall, ExecOptions, ExecResult
 from acpsim._process.spawn import AgentSpawnSpec, StrPath
 
@@ -69,11 +69,6 @@ def signal_name(code: int) -> str | None:
     if code == -9:  # which a fake can die of on Windows too
         return "SIGKILL"
     return signal.Signals(-code).name if -code in set(signal.Signals) else None
-
-
-async def settled(value: Any) -> Any:
-    """What a function gave, whether it is sync or async."""
-    return await value if isawaitable(value) else value
 
 
 class Answers:

@@ -16,13 +16,12 @@ import anyio.to_thread
 from anyio.abc import ByteReceiveStream, ByteSendStream, Process
 from anyio.lowlevel import checkpoint
 
-from acpsim._base.tasks import task_group
+from acpsim._base.tasks import settled, task_group
 from acpsim._host.commands import (
     NOT_EXECUTABLE,
     NOT_FOUND,
     check_spec,
     checked_call,
-    settled,
     time_limit,
 )
 from acpsim._host.contract import ExecResult, FileStat, Host, HostInfo, OnOutput

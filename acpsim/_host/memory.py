@@ -8,7 +8,8 @@ from anyio.lowlevel import checkpoint
 
 from acpsim._base.errors import InputError
 from acpsim._base.match import Matcher
-from acpsim._host.commands import Answers, Exec, check_spec, checked_call, settled, time_limit
+from acpsim._base.tasks import settled
+from acpsim._host.commands import Answers, Exec, check_spec, checked_call, time_limit
 from acpsim._host.contract import ExecCall, ExecResult, HostInfo, OnOutput
 from acpsim._host.memory_fs import Files, MemoryFileSystem
 from acpsim._process.spawn import AgentSpawnSpec, HostProcess, Spawn, StrPath

@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from acpsim._base.match import Matcher, match
-from acpsim._base.shell import ASSIGNMENT, split_line
+from acpsim._base.shell import ASSIGNMENT, SHELLS, split_line
 from acpsim._process.spawn import AgentSpawnSpec
 
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
 # These start some later word as a program. Which one depends on options that we do not know.
 _LAUNCHERS = {
     *("env", "exec", "nohup", "nice", "setsid", "stdbuf", "sudo", "time", "timeout", "xargs"),
@@ -79,7 +78,7 @@ class Command:
 
     def _script(self) -> Sequence[str]:
         """For `sh -c`, the line and then its parameters."""
-        if self._name in _SHELLS:
+        if self._name in SHELLS:
             for index, word in enumerate(self.argv[1:], 2):
                 if re.fullmatch(r"-[a-zA-Z]*c[a-zA-Z]*", word):
                     rest = self.argv[index:]

@@ -29,6 +29,13 @@ def write_all(descriptor: int, data: bytes) -> None:
             select.select([], [descriptor], [])
 
 
+def discard(descriptor: int) -> None:
+    """Close one of the standard three, and keep its number taken: writes to it now vanish."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, descriptor)
+    os.close(nothing)
+
+
 def wait_until_read(descriptor: int) -> None:
     """Wait a little for the reader to take what was written, so that its read ends there."""
     if sys.platform == "win32":

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from acpsim._base.errors import InputError, printable
 from acpsim._files.programs import quotes_hint
-from acpsim._process.descriptors import read_some, write_all
+from acpsim._process.descriptors import discard, read_some, write_all
 from acpsim._record.redact import Redactor
 from acpsim._record.redacting_log import RedactingLog
 from acpsim._record.streams import HOLD
@@ -169,7 +169,7 @@ def record(command: Sequence[str], path: str, redactor: Redactor | None) -> int:
         if by_client:
             recording.add("client", "eof")
         pipe.close()
-        _close(0)
+        discard(0)
 
     def end_output(pipe: IO[bytes], ours: int, by_agent: bool) -> None:
         pipe.close()
@@ -177,7 +177,7 @@ def record(command: Sequence[str], path: str, redactor: Redactor | None) -> int:
         if by_agent and not exited.wait(_LINGER):
             if ours == 1:
                 recording.add("agent", "eof")
-            _close(ours)
+            discard(ours)
 
     _start_thread(recording.release_in_time)
     Pump(0, agent.stdin.fileno(), Lines(recording, "client"), partial(end_input, agent.stdin))
@@ -233,10 +233,3 @@ def _die_with_parent() -> Callable[[], None] | None:
     import ctypes
 
     return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def _close(descriptor: int) -> None:
-    """Close one of the standard three, and keep its number taken."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, descriptor)
-    os.close(nothing)

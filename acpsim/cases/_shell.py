@@ -12,7 +12,7 @@ _HERE_DOCUMENT = re.compile(
     r"(?<!<)<<-? *['\"]?(\w+)['\"]?(?P<rest>.*)\n(?s:.*?)(?:^\s*\1$|\Z)", re.M
 )
 
-_SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "fish", "cmd", "powershell", "pwsh"}
+_SHELLS = {*shell.SHELLS, "fish", "cmd", "powershell", "pwsh"}
 _KEYWORDS = {"if", "then", "else", "elif", "do", "while", "until", "!", "{"}
 # Programs that run the rest of their line, with their options that take a value.
 _WRAPPERS = {

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 from anyio import aclose_forcefully
 
 from acpsim._base.errors import InputError, Mismatch, printable, shorten, suggestion
+from acpsim._base.tasks import settled
 from acpsim._client.client import fake_client
 from acpsim._client.session import ClientSession, Reply
-from acpsim._host.commands import settled
 from acpsim._process.spawn import AgentSpawnSpec, Spawn
 from acpsim._rpc.codec import encode
 from acpsim.conversations._messages import Conversation, Message, Metrics, messages_of_turn

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from acpsim._base.errors import InputError, shorten, suggestion
-from acpsim._host.commands import settled
+from acpsim._base.tasks import settled
 from acpsim._process.spawn import StrPath
 from acpsim.conversations._messages import Conversation
 from acpsim.conversations._run import Run

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import anyio
 
 from acpsim._base.errors import InputError, Mismatch, shorten, suggestion
-from acpsim._host.commands import settled
+from acpsim._base.tasks import settled
 
 Check: TypeAlias = Callable[..., Awaitable[None]]
 

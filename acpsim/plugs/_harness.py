@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from acpsim._base.errors import InputError, raise_first
-from acpsim._host.commands import settled
+from acpsim._base.tasks import settled
 from acpsim._host.contract import Host
 from acpsim._process.spawn import AgentSpawnSpec
 from acpsim.plugs._context import PlugContext

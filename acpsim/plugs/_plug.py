@@ -9,7 +9,7 @@ import msgspec.inspect
 from acpsim._base.errors import RpcError, suggestion
 from acpsim._base.names import snake_case
 from acpsim._base.runtime import Changes
-from acpsim._host.commands import settled
+from acpsim._base.tasks import settled
 from acpsim._rpc.codec import decode, encode
 from acpsim.plugs._stores import PlugStateStore, StoredPlugState
 from acpsim.plugs._types import PlugError

@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 import anyio
 
 from acpsim._base.errors import AgentExited, InputError, RpcError
-from acpsim._base.tasks import is_interruption
-from acpsim._host.commands import settled
+from acpsim._base.tasks import is_interruption, settled
 from acpsim._host.contract import Host
 from acpsim._host.memory import memory_host
 from acpsim._process.spawn import AgentSpawnSpec

@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from acpsim._base.errors import InputError
 from acpsim._base.match import Series
-from acpsim._host.commands import settled
+from acpsim._base.tasks import settled
 from acpsim._net.http import JSON, HttpError, media_type
 from acpsim._net.request import Request
 from acpsim._rpc.codec import encode

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from acpsim._agent.script.file import _script as read_rules
+from acpsim._agent.script.file import read_rules
 from acpsim._agent.script.rules import Rule, read_script
 from acpsim._base.errors import INTERNAL_ERROR, InputError
 from acpsim._base.match import Series, describe

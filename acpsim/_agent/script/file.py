@@ -61,7 +61,7 @@ def _refuse_option(node: Node, known: list[str]) -> None:
     refuse_key(node, known)
 
 
-def _script(node: Node) -> list[tuple[Matcher, Any]]:
+def read_rules(node: Node) -> list[tuple[Matcher, Any]]:
     if node.is_mapping and not (node.get("when") or node.get("matches")):
         return [(text, _varying(answer, read_answer)) for text, answer in node.entries().items()]
     rules: dict[str | re.Pattern[str], Any] = {}
@@ -182,7 +182,7 @@ def _replay(node: Node) -> Path:
 
 
 _BEHAVIOURS: dict[str, Callable[[Node], Any]] = {
-    "script": _script,
+    "script": read_rules,
     "default": lambda node: _varying(node, read_answer),
     "hooks": _hooks,
     "reactions": _reactions,
