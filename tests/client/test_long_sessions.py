@@ -37,25 +37,34 @@ async def test_everything_comes_back_and_stays_live():
     assert agent.transcript.violations == []
 
 
+def prompt(number, session, text):
+    params = {"sessionId": f"acp-session-{session}", "prompt": [{"type": "text", "text": text}]}
+    return line(id=number, method="session/prompt", params=params)
+
+
 async def test_a_line_that_waits_for_room_can_still_be_cut():
     agent = fake_agent(script={"go": say("x" * 100_000)})
     async with await agent.spawn(SPEC) as process:
-        prompt = {"sessionId": "acp-session-1", "prompt": [{"type": "text", "text": "go"}]}
         for text in (
             line(id=0, method="initialize", params={"protocolVersion": 1}),
             line(id=1, method="session/new", params={"cwd": "/", "mcpServers": []}),
-            line(id=2, method="session/prompt", params=prompt),
+            line(id=2, method="session/new", params={"cwd": "/", "mcpServers": []}),
+            *(prompt(number, 2, "hello") for number in range(3, 22)),
+            prompt(22, 1, "go"),
             line(method="_noise") * 100,
+            prompt(23, 2, "hello"),  # a session's twentieth turn compresses
         ):
             await process.stdin.send(text.encode())
         await anyio.wait_all_tasks_blocked()
         process.kill()
-    assert [event.kind for event in agent.transcript.events].count("cut") == 1
+    cut = [event.data for event in agent.transcript.events if event.kind == "cut"]
+    assert [b"xxx" in data for data in cut] == [True, False]
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_a_turn_leaves_little(anyio_backend):
-    async with opened(fake_agent()) as (_, session):
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_turn_leaves_little(anyio_backend, version):
+    async with opened(fake_agent(versions=[version]), versions=[version]) as (_, session):
         for _ in range(20):
             await session.prompt("hello")
         tracemalloc.start()

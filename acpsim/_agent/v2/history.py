@@ -36,6 +36,8 @@ def updates(session: Session) -> Iterator[Json]:
 
 def keys(session: Session) -> dict[str, str]:
     """The id of the message that each idempotency key has had."""
+    if not session.turns:  # reading even an empty history would keep it from being compressed
+        return {}
     lines = (e for e in session.history if isinstance(e, bytes) and KEY.encode() in e)
     found = (message for message in map(decode, lines) if KEY in message)
     return {message[KEY]: message["params"]["update"]["messageId"] for message in found}
