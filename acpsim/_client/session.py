@@ -36,8 +36,9 @@ class Reply:
         return [dict(call.fields) for call in self._content().tool_calls]
 
     def _content(self) -> Content:
+        """A reply that was made by hand has only its `updates`, which are read as v1's."""
         merged: Content | None = vars(self).get("_merged")
-        return merged or _content_of(self.updates)
+        return merged or Content(dialect_for().read_update(None, one) for one in self.updates)
 
 
 def reply_to(turn: Turn, result: Json) -> Reply:
@@ -50,13 +51,8 @@ def reply_to(turn: Turn, result: Json) -> Reply:
     updates = [u.fields for u in turn.updates if u.kind or not isinstance(u, ToolChange)]
     content = turn.content()
     reply = Reply(content.text, turn.stop_reason or "end_turn", updates, result)
-    if turn.accepted:  # `updates` alone are read as v1's
-        vars(reply)["_merged"] = content
+    vars(reply)["_merged"] = content
     return reply
-
-
-def _content_of(updates: list[Json]) -> Content:
-    return Content(dialect_for().read_update(None, update) for update in updates)
 
 
 class _Client(Protocol):
