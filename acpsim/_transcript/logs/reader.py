@@ -195,7 +195,7 @@ def _add_events(
         side = alone or sides.get(record.mark)
         if record.kind == "damaged":
             damaged.append(record.line + 1)
-            side = side or _sender_of_damaged(record.data)
+            side = side or _sender_of_broken(record.data)
             if record is not records[-1]:
                 contents.unseen |= {side} if side else {"agent", "client"}
                 contents.events.append(Event(at, process, side or "agent", "cut", record.data))
@@ -209,8 +209,7 @@ def _add_events(
             process, event.side = speakers.hear(message, side, len(contents.events))
             event.process = process
         elif not side:
-            method = field(str, read_record(record.data), "method")
-            event.side = sender({"method": method}) or "agent"
+            event.side = _sender_of_broken(record.data) or "agent"
         contents.events.append(event)
     if damaged:
         more = f", like {len(damaged) - 1:,} more" if damaged[1:] else ""
@@ -220,10 +219,12 @@ def _add_events(
         contents.notes.append(f"guessed the sender of {guessed} that ACP does not define")
 
 
-def _sender_of_damaged(data: bytes) -> Side | None:
-    """The method often survives. Further in, the word may belong to the content."""
-    found = _METHOD.search(data[:120])
-    return sender({"method": found[1].decode()}) if found else None
+def _sender_of_broken(data: bytes) -> Side | None:
+    """The method often survives. Further into what is no JSON, the word may be content."""
+    value = read_record(data)
+    if value is None and (found := _METHOD.search(data[:120])):
+        value = {"method": found[1].decode()}
+    return sender({"method": field(str, value, "method")})
 
 
 def _times(records: list[Record]) -> Iterator[float]:
