@@ -78,6 +78,8 @@ class Facts:
         self.observer = observer
         self.findings = findings
         self.may_be_cut = "end" in unseen
+        # Whether messages may be missing between those that are there, and not only before them.
+        self.has_holes = any(side in unseen for side in OTHER)
         # The sides that the observer did not hear in full.
         self.unheard: set[Side] = {side for side in OTHER.values() if {side, "start"} & {*unseen}}
         # The sides of which a message may be missing, so that an absence proves nothing.

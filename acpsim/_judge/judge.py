@@ -18,10 +18,14 @@ def judge(
     """
     findings = Findings()
     wires: dict[int, Wire] = {}
+    facts: Facts | None = None
     for index, event in enumerate(events):
         if event.process not in wires:
             missing = {*unseen} - {"start"} if wires else unseen
-            wires[event.process] = Wire(Facts(observer, findings, missing))
+            before, facts = facts, Facts(observer, findings, missing)
+            if before and facts.has_holes:  # its handshake may be missing
+                facts.connection.dialect = before.connection.dialect
+            wires[event.process] = Wire(facts)
         wires[event.process].take(index, event)
     for wire in wires.values():
         wire.finish()

@@ -1,10 +1,13 @@
 """Logs as editors and tools write them. All of these are made up."""
 
 import textwrap
+from itertools import product
 
+import anyio
 import pytest
 
-from acpsim import InputError, Transcript
+from acpsim import AgentSpawnSpec, InputError, Transcript, fake_agent, fake_client
+from acpsim.steps import ask, hang, tool
 from tests.transcript.loggers import (
     APART,
     BARE,
@@ -253,3 +256,83 @@ def test_a_shortened_call_without_a_mark_is_on_its_senders_side(load):
     transcript = load(f"{BARE['lines'](opening())}{shortened}\n{BARE['lines'](after)}")
     assert [event.side for event in transcript.events if event.kind == "cut"] == [C]
     assert transcript.violations == []
+
+
+def fenced(*excerpts, shape="text"):
+    return "".join(f"Then:\n```json\n{(BARE | MARKED)[shape](one)}```\n" for one in excerpts)
+
+
+def rules_of(transcript):
+    return [violation.rule for violation in transcript.violations]
+
+
+END = result(A, 2, stopReason="end_turn")
+RUN = [*opening(), prompt(2), chunk("a"), END]
+
+
+@pytest.mark.parametrize(
+    "seam", ["```\n```json", "> ~~~", "## Run 2", "</pre><pre>", "[…]", "...", "<snip>", "Later:\n"]
+)
+@pytest.mark.parametrize("shape", ["lines", "text"])
+def test_an_answer_that_is_pasted_from_another_run_is_no_duplicate(load, tmp_path, shape, seam):
+    write = (BARE | MARKED)[shape]
+    transcript = load(f"{write(RUN)}{seam}\n{write([chunk('b'), END])}")
+    assert [event.process for event in transcript.events] == [1] * 7 + [2] * 2
+    assert (transcript.violations, transcript.warnings) == ([], [])
+    assert transcript.notes[0].startswith("the log is pasted together from 2 excerpts")
+    transcript.save(tmp_path / "saved.jsonl")
+    assert Transcript.load(tmp_path / "saved.jsonl").violations == []
+
+
+@pytest.mark.parametrize("between", ["", "INFO the turn is over\n", "\n# the end\n", "stdout:\n"])
+def test_a_duplicate_in_one_run_is_reported(load, between):
+    text = MARKED["text"](RUN) + between + MARKED["text"]([END])
+    assert rules_of(load(pasted(text))) == ["duplicate-response"]
+
+
+@pytest.mark.parametrize("excerpts", [([*RUN, END], [END]), (RUN, [prompt(2), END, END])])
+def test_a_duplicate_within_one_of_several_excerpts_is_reported(load, excerpts):
+    assert rules_of(load(fenced(*excerpts))) == ["duplicate-response"]
+
+
+@pytest.mark.parametrize("shape", ["lines", "text"])
+def test_a_run_with_prose_between_its_messages_stays_one(load, shape):
+    talk = [*RUN[:-1], result(A, 2, stopReason="done")]
+    transcript = load(fenced(*([row] for row in talk), shape=shape))
+    assert {event.process for event in transcript.events} == {1}
+    assert (talk_of(transcript), rules_of(transcript)) == (talk, ["schema"])
+
+
+def test_whole_runs_in_fences_are_held_to_every_rule(load):
+    assert rules_of(load(fenced(RUN, [*RUN, result(A, 9)]))) == ["stray-response"]
+
+
+def test_a_handshake_after_the_end_of_another_run_begins_a_process(load):
+    transcript = load(MARKED["text"](RUN[2:] + RUN))
+    assert [event.process for event in transcript.events] == [1] * 5 + [2] * 7
+    assert transcript.violations == []
+
+
+def test_an_excerpt_about_another_session_is_not_held_to_the_handshake(load):
+    read = call(A, 7, "fs/read_text_file", path="/a", sessionId="t")
+    assert rules_of(load(fenced(RUN, [read]))) == []
+    assert rules_of(load(fenced(opening("t"), [read]))) == ["capability"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("shape", ["lines", "text"])
+async def test_no_two_excerpts_of_a_sound_run_accuse_anybody(load, shape, version):
+    script = {"go": tool("Work", do=ask()), "wait": tool("Wait", do=hang())}
+    agent = fake_agent(script=script, versions=[version], close_session=True, resume_session=True)
+    async with fake_client(await agent.spawn(AgentSpawnSpec("a")), versions=[version]) as client:
+        session = await client.new_session("/p")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(session.prompt, "wait")
+            await session.wait_for("tool_call" if version == 1 else "tool_call_update")
+            await session.cancel()
+        await client.request("session/close", {"sessionId": session.id})
+        await (await client.resume_session(session.id, "/p")).prompt("go")
+    talk = talk_of(agent.transcript)
+    for end, start in product(range(2, len(talk), 5), range(1, len(talk))):
+        assert load(fenced(talk[:end], talk[start:], shape=shape)).violations == [], (end, start)

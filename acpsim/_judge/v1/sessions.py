@@ -54,7 +54,7 @@ class Sessions(Check):
             self._check_taken_prompt(call, answer)
         if call.method == "session/new":
             self._nameless |= not result
-            if result and result["sessionId"] in facts.open_sessions:
+            if result and result["sessionId"] in facts.open_sessions and not facts.has_holes:
                 problem = f"the session {quote(result['sessionId'])} is open already"
                 self.report("duplicate-session-id", answer, problem, "result.sessionId")
             self._open(result.get("sessionId"))

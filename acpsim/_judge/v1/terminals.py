@@ -45,7 +45,7 @@ class Terminals(Check):
         for index, content in enumerate(items(update, "content")):
             # An unknown id is let be: some agents show their own commands under one.
             if content["type"] == "terminal" and (found := self._find(call, content["terminalId"])):
-                if found.released and not found.shown:
+                if found.released and not found.shown and not self.facts.has_holes:
                     field = f"params.update.content[{index}].terminalId"
                     problem = f"{quote(found.name)} must be added before it is released"
                     self.report("terminal-not-open", call, problem, field)

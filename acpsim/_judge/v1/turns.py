@@ -66,6 +66,8 @@ class Turns(Check):
             return  # updates between turns are legal
         if call.turn:
             session.parts.update([part] if part[1] else [])
+        elif self.facts.has_holes:
+            return  # it may belong to a prompt that is missing
         elif part in session.cancelled_parts and not self.facts.loading:
             session.cancelled_parts.remove(part)
             problem = f"{quote(part[1])} belongs to a cancelled turn that has been answered"

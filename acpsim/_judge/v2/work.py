@@ -30,7 +30,7 @@ class Work(Check):
         if call.side == "agent":
             if call.method == CANCEL_REQUEST:
                 self._abandoned.pop(call.params["requestId"], None)
-            elif closed := session.closed:
+            elif (closed := session.closed) and not self.facts.has_holes:
                 session.closed = None
                 self.report(
                     "session-closed", call, f"its session was closed at event {closed.index}"
@@ -92,6 +92,8 @@ class Work(Check):
             self.report("work-not-reported", idle, "the turn ends, and was never `running`")
 
     def _check_cancelled(self, idle: Call, cancel: Call, reason: str | None, update: Json) -> None:
+        if self.facts.has_holes:
+            return  # the idle that ended the cancelled work may be missing
         if reason != "cancelled":
             self.facts.report_missed_cancel(
                 idle, cancel, reason or "bare", "params.update.stopReason"

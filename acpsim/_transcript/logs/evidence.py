@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from acpsim._base.errors import RpcError
-from acpsim._protocol.dialect import Method
-from acpsim._protocol.events import Handshake
+from acpsim._protocol.dialect import Dialect, Method
+from acpsim._protocol.events import Handshake, field
 from acpsim._protocol.versions import VERSIONS, dialect_for
 from acpsim._rpc.messages import Json
 from acpsim._traffic.events import OTHER, Side
@@ -38,6 +38,13 @@ def could_be(method: str, part: str, body: Any) -> bool:
                 (dialect.accept_params if part == "params" else dialect.accept_result)(method, body)
                 return True
     return method not in _methods()
+
+
+def may_answer(answer: Json, method: str) -> bool:
+    """Whether it is an error, or has the fields that the method's result needs, right or wrong."""
+    keys = field(dict, answer, "result").keys()
+    needs = [_required(d, method) for d in map(dialect_for, VERSIONS) if method in d.methods]
+    return "error" in answer or not needs or any(required <= keys for required in needs)
 
 
 def opens_connection(message: Json) -> bool:
@@ -73,10 +80,15 @@ def _methods() -> dict[str, Method]:
 def _telling_results() -> dict[frozenset[str], Side]:
     found: dict[frozenset[str], Side] = {}
     for dialect in map(dialect_for, VERSIONS):
-        for method in dialect.methods.values():
-            shape: Any = method.result and dialect.shape(method.result)
-            if method.side != "both" and hasattr(shape, "__struct_fields__"):
-                fields = msgspec.structs.fields(shape)
-                if required := frozenset(f.encode_name for f in fields if f.required):
-                    found[required] = method.side
+        for name, method in dialect.methods.items():
+            if method.side != "both" and (required := _required(dialect, name)):
+                found[required] = method.side
     return found
+
+
+@cache
+def _required(dialect: Dialect, method: str) -> frozenset[str]:
+    """The keys that the method's result must have."""
+    shape: Any = (result := dialect.methods[method].result) and dialect.shape(result)
+    fields = msgspec.structs.fields(shape) if hasattr(shape, "__struct_fields__") else ()
+    return frozenset(one.encode_name for one in fields if one.required)

@@ -19,6 +19,7 @@ from acpsim._transcript.logs.evidence import (
     sender,
     version_in,
 )
+from acpsim._transcript.logs.excerpts import in_excerpts
 from acpsim._transcript.logs.marks import sides_of_marks
 from acpsim._transcript.logs.parts import in_parts
 from acpsim._transcript.logs.records import BARE, Record, in_document, in_lines, messages_of
@@ -45,6 +46,15 @@ def read_log(lines: Sequence[bytes], name: str) -> Contents:
     shape = Counter(r.shape for r in records if r.kind != "damaged").most_common(1)[0][0]
     skipped = _skipped_lines(records, lines)
     records, sides = _sift(records, contents.notes)
+    later = in_excerpts(records, lines, skipped)[1:]
+    if not all(map(_begins_with_handshake, later)):
+        contents.notes.append(
+            f"the log is pasted together from {len(later) + 1:,} excerpts, "
+            "so some rules cannot be checked"
+        )
+        contents.unseen |= {"agent", "client"}
+    if later and _goes_against(sides, records):
+        sides = {}  # the marks may be the excerpts' captions, or those of several loggers
     alone = None if sides else only_side(message for _, message in messages_of(records))
     if _begins_midway(records, alone):
         contents.notes.append("the log begins in mid-connection, so some rules cannot be checked")
@@ -54,7 +64,7 @@ def read_log(lines: Sequence[bytes], name: str) -> Contents:
             f"the log has only the {alone}'s side, so some rules cannot be checked"
         )
         contents.unseen.add(OTHER[alone])
-    _add_events(contents, records, sides, alone)
+    _add_events(contents, records, later, sides, alone)
     by_side = Counter(event.side for event in contents.events if event.kind == "line")
     contents.notes.append(
         f"read as {printable(shape)}: {by_side['client']:,} from the client and "
@@ -183,15 +193,28 @@ def _begins_midway(records: list[Record], alone: Side | None) -> bool:
     return True
 
 
+def _begins_with_handshake(excerpt: list[Record]) -> bool:
+    return any(opens_connection(message) for _, message in messages_of(excerpt[:1]))
+
+
+def _goes_against(sides: dict[Mark, Side], records: list[Record]) -> bool:
+    told = ((sides.get(record.mark), sender(message)) for record, message in messages_of(records))
+    return any(marked and side and marked != side for marked, side in told)
+
+
 def _add_events(
     contents: Contents,
     records: list[Record],
+    later_excerpts: list[list[Record]],
     sides: dict[Mark, Side],
     alone: Side | None,
 ) -> None:
-    speakers, process = Speakers(overlap=bool(sides)), 1
+    speakers, process = Speakers(overlap=bool(sides), midway="start" in contents.unseen), 1
+    excerpt_at = {excerpt[0].line: excerpt for excerpt in later_excerpts}
     damaged = []
     for record, at in zip(records, _times(records), strict=True):
+        if excerpt := excerpt_at.pop(record.line, None):
+            speakers.cross_seam((m, alone or sides.get(r.mark)) for r, m in messages_of(excerpt))
         side = alone or sides.get(record.mark)
         if record.kind == "damaged":
             damaged.append(record.line + 1)

@@ -7,7 +7,7 @@ from acpsim._protocol.events import OpenSession, field, session_of
 from acpsim._rpc.messages import Json, RequestId, is_id
 from acpsim._traffic.events import OTHER, Side
 from acpsim._traffic.exchanges import Connection, Exchange
-from acpsim._transcript.logs.evidence import method_named, opens_connection, sender
+from acpsim._transcript.logs.evidence import may_answer, method_named, opens_connection, sender
 
 _AT_ONCE = 16  # processes that may still be alive when a further one begins
 
@@ -32,15 +32,22 @@ class Speakers:
     """Each further handshake begins a process. If they may `overlap`, as in an editor's log, a
     message goes to the one that has its session or awaits its id."""
 
-    def __init__(self, *, overlap: bool) -> None:
-        self._processes = [_Process(1)]
+    def __init__(self, *, overlap: bool, midway: bool) -> None:
+        self._processes = [_Process(1, midway=midway)]
         self._overlap = overlap
         self.guesses = 0
+
+    def cross_seam(self, excerpt: Iterable[tuple[Json, Side | None]]) -> None:
+        """An excerpt goes on with the latest process, unless it cannot be of the same run."""
+        latest = self._processes[-1]
+        if latest.is_at_odds_with(excerpt):
+            latest = _Process(latest.process + 1, midway=True)
+        self._processes = [latest]
 
     def hear(self, message: Json, side: Side | None, index: int) -> tuple[int, Side]:
         latest = self._processes[-1]
         if opens_connection(message):
-            if latest.greeted:
+            if latest.greeted or latest.midway:
                 kept = self._processes[1 - _AT_ONCE :] if self._overlap else []
                 self._processes = [*kept, latest := _Process(latest.process + 1)]
             latest.greeted = True
@@ -56,9 +63,11 @@ class Speakers:
 
 
 class _Process(Connection):
-    def __init__(self, process: int) -> None:
+    def __init__(self, process: int, *, midway: bool = False) -> None:
         super().__init__(process)
         self.greeted = False
+        self.midway = midway  # its handshake is not in the log
+        self._used: set[tuple[Side, RequestId]] = set()
         self._answered_by: dict[RequestId, Side] = {}
         self._last_id: dict[Side, RequestId] = {}
         self._sessions: set[str | None] = set()
@@ -71,8 +80,11 @@ class _Process(Connection):
             self._answered_by[message["id"]] = side
         elif "id" in message:
             self._last_id[side] = message["id"]
+            self._used.add((side, message["id"]))
         if exchange and exchange.answer and isinstance(exchange.answer.meaning, OpenSession):
             self._sessions.add(exchange.answer.meaning.session)
+        elif self.midway and (session := session_of(message.get("params"))):
+            self._sessions.add(session)
 
     def claim(self, message: Json, side: Side | None) -> tuple[bool, ...]:
         """How likely the message is this process's."""
@@ -81,9 +93,30 @@ class _Process(Connection):
         side = side or sender(message)
         last, id = self._last_id.get(side) if side else None, message.get("id")
         used = type(last) is int and type(id) is int and id <= last
-        meaning = self.dialect.read_call(message["method"], message.get("params"))
         has_it = session_of(message.get("params")) in self._sessions
-        return not used, has_it and not isinstance(meaning, OpenSession)
+        return not used, has_it and not self._opens_session(message)
+
+    def is_at_odds_with(self, excerpt: Iterable[tuple[Json, Side | None]]) -> bool:
+        """Whether it repeats an id, answers what was not asked, or is about other sessions."""
+        requests: set[tuple[Side | None, RequestId]] = set()
+        used: set[str | None] = set()
+        opened = set(self._sessions)
+        for message, marked in excerpt:
+            side = marked or sender(message)
+            if opens_connection(message):
+                break
+            if "method" in message:
+                sessions = opened if self._opens_session(message) else used
+                sessions.add(session_of(message.get("params")))
+                requests.update([(side, message["id"])] if "id" in message else [])
+                continue
+            opened.add(session_of(message.get("result")))
+            askers = (None, OTHER[side]) if side else (None, *OTHER.values())
+            is_its_own = any((asker, message["id"]) in requests for asker in askers)
+            if not is_its_own and self._cannot_take(message, side):
+                return True
+        used.discard(None)
+        return bool(requests & self._used or (used and used.isdisjoint(opened)))
 
     def caller(self, message: Json) -> Side | None:
         if side := sender(message):
@@ -121,6 +154,15 @@ class _Process(Connection):
         if len(counting) == 1:
             return counting[0]
         return "agent" if self.turns else "client"
+
+    def _cannot_take(self, answer: Json, side: Side | None) -> bool:
+        """An id that is new here is no sign, as its request may have been left out."""
+        if asked := [one for one in self._asked(answer["id"]) if one.side != side]:
+            return not any(may_answer(answer, one.method) for one in asked)
+        return answer["id"] in self._answered_by
+
+    def _opens_session(self, call: Json) -> bool:
+        return isinstance(self.dialect.read_call(call["method"], call.get("params")), OpenSession)
 
     def _asked(self, id: RequestId) -> list[Exchange]:
         """Each side's open request with this id, the latest first."""
