@@ -6,6 +6,8 @@ from acpsim._traffic.events import OTHER, Event
 
 
 class Endings(Check):
+    hears_chunks = False
+
     def finish(self) -> None:
         facts = self.facts
         calls = [

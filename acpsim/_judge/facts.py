@@ -146,6 +146,9 @@ class Facts:
 class Check:
     """Hears of each call and each answer on one connection, sound or not."""
 
+    # Sound chunks of messages are most of a transcript, and most checks have no use for them.
+    hears_chunks = True
+
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.report = facts.report

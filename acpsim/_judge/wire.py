@@ -8,7 +8,7 @@ from acpsim._judge.endings import Endings
 from acpsim._judge.facts import Answer, Call, Check, Facts
 from acpsim._judge.shapes import check_call, check_result
 from acpsim._protocol.dialect import Dialect
-from acpsim._protocol.events import Handshake, Update
+from acpsim._protocol.events import Chunk, Handshake, Update
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import InvalidLine, Json, RequestId, is_id, parse, salvage
 from acpsim._rpc.peer import CANCEL_REQUEST
@@ -35,6 +35,7 @@ class Wire:
         self._facts = facts
         self._dialect: Dialect | None = None
         self._checks: list[Check] = []
+        self._chunk_checks: list[Check] = []
         self._open = facts.connection.open
         self._calls: dict[Exchange, Call] = {}
         self._requests: dict[Side, _Requests] = {"agent": _Requests(), "client": _Requests()}
@@ -97,6 +98,7 @@ class Wire:
         self._dialect = dialect = facts.connection.dialect
         checks = import_module(f"acpsim._judge.v{dialect.version}").CHECKS
         self._checks = [check(facts) for check in (*checks, Endings)]
+        self._chunk_checks = [check for check in self._checks if check.hears_chunks]
         for call in facts.open_calls:
             if isinstance(call.meaning, Handshake):
                 call.meaning = dialect.read_call(call.method, call.params)
@@ -105,8 +107,9 @@ class Wire:
 
     def _take_call(self, exchange: Exchange, event: Event, message: Json) -> None:
         facts, side, meaning = self._facts, event.side, exchange.meaning
-        named = exchange.method, exchange.id
-        call = Call(exchange.index, event.at, side, *named, {}, meaning, exchange.turn)
+        call = Call(
+            exchange.index, event.at, side, exchange.method, exchange.id, {}, meaning, exchange.turn
+        )
         check_call(facts, call, message)
         if not exchange.clean:  # the peer need not have made it out
             call.owed = call.exact = False
@@ -124,10 +127,11 @@ class Wire:
         elif call.method == CANCEL_REQUEST and call.sound:
             for target in self._open.get((side, call.params["requestId"]), [])[:1]:
                 self._calls[target].withdrawn = True
-        for check in self._checks:
+        checks = self._chunk_checks if call.sound and type(meaning) is Chunk else self._checks
+        for check in checks:
             check.on_call(call)
         if call.sound and isinstance(meaning, Update):
-            for check in self._checks:
+            for check in checks:
                 check.on_update(call, meaning.kind, call.params["update"])
 
     def _take_answer(self, exchange: Exchange, event: Event) -> None:

@@ -87,12 +87,11 @@ class Connection:
         )
         if asks:
             self.open.setdefault((side, exchange.id), []).append(exchange)
-        if isinstance(meaning, events.Prompt) and asks and side == "client":
-            exchange.turn = self.turns.begin(meaning, index)
-            return exchange
-        exchange.turn = self.running(events.session_of(params))
+        exchange.turn = self.running(meaning.session if meaning else events.session_of(params))
         if isinstance(meaning, events.Update) and side == "agent":
             self.turns.update(meaning, index)
+        elif isinstance(meaning, events.Prompt) and asks and side == "client":
+            exchange.turn = self.turns.begin(meaning, index)
         elif isinstance(meaning, events.AskPermission) and side == "agent":
             if self.dialect.asking_updates and meaning.tool.id:
                 self.turns.update(meaning.tool, index)

@@ -4,6 +4,8 @@ from acpsim._judge.facts import Answer, Call, Check
 
 
 class Files(Check):
+    hears_chunks = False
+
     def on_call(self, call: Call) -> None:
         if call.method == "fs/read_text_file" and call.sound and call.params.get("line") == 0:
             self.report(

@@ -16,6 +16,7 @@ _PROMISED = re.compile(r"session/(new|prompt|load|resume|list|close|delete)|(fs|
 
 
 class Handshake(Check):
+    hears_chunks = False  # they need no capability
     login, id_key = "authenticate", "id"
 
     def __init__(self, facts: Facts) -> None:

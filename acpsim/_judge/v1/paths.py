@@ -15,6 +15,8 @@ Found = Iterator[tuple[str, str | None]]
 
 
 class Paths(Check):
+    hears_chunks = False
+
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
         self._client_began_it = False

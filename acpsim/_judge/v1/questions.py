@@ -5,6 +5,8 @@ from acpsim._protocol.validation import quote
 
 
 class Questions(Check):
+    hears_chunks = False
+
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
         self._elicitations: dict[str, Call] = {}

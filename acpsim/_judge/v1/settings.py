@@ -35,6 +35,7 @@ class _Offers:
 
 
 class Settings(Check):
+    hears_chunks = False
     id_key = "id"
 
     def __init__(self, facts: Facts) -> None:

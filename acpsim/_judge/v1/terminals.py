@@ -19,6 +19,8 @@ class _Terminal:
 
 
 class Terminals(Check):
+    hears_chunks = False
+
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
         self._terminals: dict[tuple[str | None, str], _Terminal] = {}

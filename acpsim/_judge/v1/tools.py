@@ -12,6 +12,8 @@ _ID = "params.update.toolCallId"
 
 
 class Tools(Check):
+    hears_chunks = False
+
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
         self._content: dict[str | None, Content] = defaultdict(Content)

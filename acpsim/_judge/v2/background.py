@@ -21,6 +21,8 @@ class _Session:
 
 
 class Background(Check):
+    hears_chunks = False
+
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
         self._sessions: dict[str | None, _Session] = defaultdict(_Session)
