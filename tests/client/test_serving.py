@@ -257,6 +257,8 @@ async def test_what_is_not_advertised_is_not_served(options):
         ({"line": 0, "limit": 1}, "a\r\n"),
         ({"limit": 0}, ""),
         ({"line": 9}, ""),
+        ({"line": 2.0, "limit": 1.0}, "b\f\u2028\n"),
+        ({"line": 3, "limit": 2**64 - 1}, "c"),
     ],
 )
 async def test_reading_lines(window, content):
@@ -312,6 +314,15 @@ async def test_output_is_cut_between_characters(limit, kept):
     agent = await play(run("x", output_byte_limit=limit), host=memory_host(exec={"x": "aé😀"}))
     output = agent.answers["terminal/output"]
     assert (output["output"], output["truncated"]) == (kept, limit < 7)
+
+
+async def test_a_limit_of_output_may_be_written_with_a_point():
+    create = request("terminal/create", {"command": "x", "outputByteLimit": 2.0})
+    later = (
+        request(f"terminal/{m}", {"terminalId": "term-1"}) for m in ("wait_for_exit", "output")
+    )
+    agent = await play([create, *later], host=memory_host(exec={"x": "abc"}))
+    assert agent.answers["terminal/output"]["output"] == "bc"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 
 from acpsim._base.errors import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
@@ -15,10 +14,10 @@ async def read_text_file(host: Host, params: Json) -> Json:
     path = absolute(host, params["path"], "path")
     with _as_rpc_error(params["path"]):
         text = await host.fs.read_text(str(path))
-    start, limit = max((params.get("line") or 1) - 1, 0), params.get("limit")
+    start, limit = max(int(params.get("line") or 1) - 1, 0), params.get("limit")
     if start or limit is not None:
-        lines = io.StringIO(text, newline="\n")  # str.splitlines also splits at form feeds
-        text = "".join(islice(lines, start, None if limit is None else start + limit))
+        lines = list(io.StringIO(text, newline="\n"))  # str.splitlines also splits at form feeds
+        text = "".join(lines[start : None if limit is None else start + int(limit)])
     return {"content": text}
 
 

@@ -30,10 +30,10 @@ class Terminal:
 
     kill: Cancel
 
-    def __init__(self, limit: int | None) -> None:
+    def __init__(self, limit: float | None) -> None:
         self.status: Json | None = None
         self.size = 0
-        self._limit = MAX_OUTPUT if limit is None else min(limit, MAX_OUTPUT)
+        self._limit = MAX_OUTPUT if limit is None else min(int(limit), MAX_OUTPUT)
         self._tail = bytearray()
 
     def add(self, _stream: str, text: str) -> None:
