@@ -30,7 +30,7 @@ import msgspec
 
 from acpsim._base.errors import InputError, shorten, suggestion
 from acpsim._base.names import camel_case, fold
-from acpsim._files.place import OnUnknown, Place, PlacedError
+from acpsim._files.place import OnUnknown, Place
 from acpsim._files.tree import Bare
 
 _LISTS = (list, tuple, Sequence, Collection, Iterable)
@@ -179,12 +179,8 @@ def _struct(node: Place, kind: type[msgspec.Struct], on_unknown: OnUnknown | Non
                 raise node.error(f"the key {camel_case(name)!r} is missing")
         elif field.required or not is_blank(member, field.type):
             values[field.name] = read(member, field.type, on_unknown)
-    try:
+    with node.blame():
         return kind(**values)
-    except PlacedError:
-        raise
-    except InputError as error:
-        raise node.error(str(error)) from None
 
 
 def is_blank(node: Place, kind: Any) -> bool:

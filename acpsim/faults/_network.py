@@ -22,22 +22,6 @@ from acpsim._fault import Stage
 from acpsim.faults._making import Count, Parts, Spawns, before, fault, staged
 from acpsim.steps import crash, think, tool
 
-__all__ = [
-    "connection_stream_ends",
-    "no_connection_id",
-    "odd_sse",
-    "post_fails",
-    "refuse_connect",
-    "session_stream_ends",
-    "session_stream_refused",
-    "ws_big_message",
-    "ws_binary",
-    "ws_close",
-    "ws_drop",
-    "ws_fragments",
-    "ws_two_in_one",
-]
-
 Status = Annotated[int, Meta(ge=400, le=599)]
 CloseCode = Annotated[int, Meta(ge=1000, le=4999)]
 

@@ -9,7 +9,7 @@ import msgspec
 from acpsim._agent.replay.guessing import with_guessed_calls
 from acpsim._agent.store import Store
 from acpsim._base.errors import InputError, shorten
-from acpsim._protocol.events import Cancel, Meaning, Prompt, session_of
+from acpsim._protocol.events import Cancel, Meaning, Prompt, field, session_of
 from acpsim._rpc.codec import encode
 from acpsim._rpc.messages import Json, salvage
 from acpsim._rpc.peer import CANCEL_REQUEST
@@ -129,7 +129,7 @@ class _Reader:
                 self._read_noise(event)
             elif event.kind == "stderr":
                 self._scene().append(self._add("stderr", event, event.data))
-            elif event.kind == "eof" and self._is_owed():
+            elif event.kind == "eof" and self._unended:
                 self._scene().append(self._add("eof", event, None))
             elif event.kind == "exit" and not self._was_shut_down(event.data):
                 self._scene().append(self._add("exit", event, event.data))
@@ -138,10 +138,7 @@ class _Reader:
 
     def _was_shut_down(self, code: int) -> bool:
         """Whether the client ended the process, which is then the live client's to do."""
-        return self._shutting_down or (code in _SHUTDOWN_CODES and not self._is_owed())
-
-    def _is_owed(self) -> bool:
-        return bool(self._unended)
+        return self._shutting_down or (code in _SHUTDOWN_CODES and not self._unended)
 
     def _read_noise(self, event: Event) -> None:
         if event.kind == "line" and (message := salvage(event.data)):
@@ -178,7 +175,7 @@ class _Reader:
 
     def _read_call(self, event: Event, message: Json, exchange: Exchange) -> None:
         if exchange.method == CANCEL_REQUEST and not exchange.is_request:
-            named = exchange.params.get("requestId") if isinstance(exchange.params, dict) else None
+            named = field(dict, exchange.params).get("requestId")
             if isinstance(named, str | int) and (
                 calls := self._connection.open.get(("client", named))
             ):

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -11,6 +10,7 @@ from acpsim._base.errors import NOT_FOUND, RpcError
 from acpsim._base.runtime import Cancel
 from acpsim._base.tasks import Tasks
 from acpsim._client.v1.files import absolute
+from acpsim._client.version import FolderOf
 from acpsim._host.commands import NOT_EXECUTABLE, signal_name
 from acpsim._host.contract import Host
 from acpsim._rpc.messages import Json
@@ -51,7 +51,7 @@ class Terminal:
 class Terminals:
     """The terminals of one connection. `cwd_of` gives a session's folder, if it is known."""
 
-    def __init__(self, host: Host, tasks: Tasks, cwd_of: Callable[[str], str | None]) -> None:
+    def __init__(self, host: Host, tasks: Tasks, cwd_of: FolderOf) -> None:
         self._host = host
         self._tasks = tasks
         self._cwd_of = cwd_of

@@ -2,15 +2,15 @@
 
 import re
 
-from acpsim._base.errors import INVALID_PARAMS, METHOD_NOT_FOUND
+from acpsim._base.errors import INVALID_PARAMS, METHOD_NOT_FOUND, UNSUPPORTED_VERSION
 from acpsim._judge.facts import Answer, Call, Check, Facts, items
 from acpsim._protocol import events
 from acpsim._protocol.v1.capabilities import client_lacks_for_result
 from acpsim._protocol.validation import quote
 from acpsim._rpc.messages import Json
+from acpsim._rpc.peer import CANCEL_REQUEST
 from acpsim._traffic.events import OTHER
 
-_NO_VERSION_FITS = -32022
 # Whoever advertises these, or in the case of the first two is an agent at all, must serve them.
 _PROMISED = re.compile(r"session/(new|prompt|load|resume|list|close|delete)|(fs|terminal)/.*")
 
@@ -32,7 +32,7 @@ class Handshake(Check):
             self._begun = True
             self._done |= not call.exact  # if it fails, that is its cause
             self._advertise(call)
-        elif not call.sound or call.method == "$/cancel_request":
+        elif not call.sound or call.method == CANCEL_REQUEST:
             return
         elif call.side == "client":
             self._check_client(call)
@@ -64,7 +64,7 @@ class Handshake(Check):
         code = error["code"]
         if call.method == "initialize":
             is_about_it = code == INVALID_PARAMS or "version" in error["message"].lower()
-            if call.params["protocolVersion"] > 1 and is_about_it and code != _NO_VERSION_FITS:
+            if call.params["protocolVersion"] > 1 and is_about_it and code != UNSUPPORTED_VERSION:
                 problem = "an agent that lacks the version must answer with one that it has"
                 self.report("version-refused", answer, problem, "error")
         is_promised = answer.side in self.facts.capabilities and _PROMISED.fullmatch(call.method)
