@@ -168,7 +168,7 @@ def test_a_plain_log_gets_its_directions_even_where_ids_collide(path):
 def test_a_plain_log_may_begin_midway_and_hold_several_runs(path):
     write_plain_log(path, written(prompt(), ends(), session(), agent.fails(None), session()))
     loaded = Transcript.load(path)
-    assert (findings(loaded), loaded.events[-1].process) == ([], 2)
+    assert (findings(loaded), loaded.events[-1].process) == ([], 3)
     assert "mid-connection" in loaded.notes[0]
 
 
