@@ -19,6 +19,7 @@ from acpsim._transcript.logs.evidence import (
     sender,
     version_in,
 )
+from acpsim._transcript.logs.excerpts import in_excerpts
 from acpsim._transcript.logs.marks import sides_of_marks
 from acpsim._transcript.logs.parts import in_parts
 from acpsim._transcript.logs.records import BARE, Record, in_document, in_lines, messages_of
@@ -45,6 +46,15 @@ def read_log(lines: Sequence[bytes], name: str) -> Contents:
     shape = Counter(r.shape for r in records if r.kind != "damaged").most_common(1)[0][0]
     skipped = _skipped_lines(records, lines)
     records, sides = _sift(records, contents.notes)
+    later = in_excerpts(records, lines, skipped)[1:]
+    if not all(map(_begins_with_handshake, later)):
+        contents.notes.append(
+            f"the log is pasted together from {len(later) + 1:,} excerpts, "
+            "so some rules cannot be checked"
+        )
+        contents.unseen |= {"agent", "client"}
+    if later and _goes_against(sides, records):
+        sides = {}  # the marks may be the excerpts' captions, or those of several loggers
     alone = None if sides else only_side(message for _, message in messages_of(records))
     if _begins_midway(records, alone):
         contents.notes.append("the log begins in mid-connection, so some rules cannot be checked")
@@ -54,7 +64,7 @@ def read_log(lines: Sequence[bytes], name: str) -> Contents:
             f"the log has only the {alone}'s side, so some rules cannot be checked"
         )
         contents.unseen.add(OTHER[alone])
-    _add_events(contents, records, sides, alone)
+    _add_events(contents, records, later, sides, alone)
     by_side = Counter(event.side for event in contents.events if event.kind == "line")
     contents.notes.append(
         f"read as {printable(shape)}: {by_side['client']:,} from the client and "
@@ -183,19 +193,32 @@ def _begins_midway(records: list[Record], alone: Side | None) -> bool:
     return True
 
 
+def _begins_with_handshake(excerpt: list[Record]) -> bool:
+    return any(opens_connection(message) for _, message in messages_of(excerpt[:1]))
+
+
+def _goes_against(sides: dict[Mark, Side], records: list[Record]) -> bool:
+    told = ((sides.get(record.mark), sender(message)) for record, message in messages_of(records))
+    return any(marked and side and marked != side for marked, side in told)
+
+
 def _add_events(
     contents: Contents,
     records: list[Record],
+    later_excerpts: list[list[Record]],
     sides: dict[Mark, Side],
     alone: Side | None,
 ) -> None:
-    speakers, process = Speakers(overlap=bool(sides)), 1
+    speakers, process = Speakers(overlap=bool(sides), midway="start" in contents.unseen), 1
+    excerpt_at = {excerpt[0].line: excerpt for excerpt in later_excerpts}
     damaged = []
     for record, at in zip(records, _times(records), strict=True):
+        if excerpt := excerpt_at.pop(record.line, None):
+            speakers.cross_seam((m, alone or sides.get(r.mark)) for r, m in messages_of(excerpt))
         side = alone or sides.get(record.mark)
         if record.kind == "damaged":
             damaged.append(record.line + 1)
-            side = side or _sender_of_damaged(record.data)
+            side = side or _sender_of_broken(record.data)
             if record is not records[-1]:
                 contents.unseen |= {side} if side else {"agent", "client"}
                 contents.events.append(Event(at, process, side or "agent", "cut", record.data))
@@ -209,8 +232,7 @@ def _add_events(
             process, event.side = speakers.hear(message, side, len(contents.events))
             event.process = process
         elif not side:
-            method = field(str, read_record(record.data), "method")
-            event.side = sender({"method": method}) or "agent"
+            event.side = _sender_of_broken(record.data) or "agent"
         contents.events.append(event)
     if damaged:
         more = f", like {len(damaged) - 1:,} more" if damaged[1:] else ""
@@ -220,10 +242,12 @@ def _add_events(
         contents.notes.append(f"guessed the sender of {guessed} that ACP does not define")
 
 
-def _sender_of_damaged(data: bytes) -> Side | None:
-    """The method often survives. Further in, the word may belong to the content."""
-    found = _METHOD.search(data[:120])
-    return sender({"method": found[1].decode()}) if found else None
+def _sender_of_broken(data: bytes) -> Side | None:
+    """The method often survives. Further into what is no JSON, the word may be content."""
+    value = read_record(data)
+    if value is None and (found := _METHOD.search(data[:120])):
+        value = {"method": found[1].decode()}
+    return sender({"method": field(str, value, "method")})
 
 
 def _times(records: list[Record]) -> Iterator[float]:
