@@ -5,10 +5,9 @@ from typing import Any
 from acpsim._agent.connection import Connection
 from acpsim._agent.request import Version
 from acpsim._agent.v1.version import V1
-from acpsim._base.errors import RpcError
+from acpsim._base.errors import UNSUPPORTED_VERSION, RpcError
 from acpsim._protocol.events import field
 
-_UNSUPPORTED_VERSION = -32022
 _OFFER_V2 = (
     "acpsim: the client asks for ACP v2, and this agent speaks only v1; "
     "set versions=[1, 2] in Python or a script file, or pass --acp-version 2\n"
@@ -32,7 +31,7 @@ def negotiate(connection: Connection, now: Version, params: Any, recorded: int |
     elif type(asked) is int and (number == 1 or not connection.sessions):
         if asked < min(supported):
             data = {"requested": asked, "supported": sorted(set(supported))}
-            raise RpcError(_UNSUPPORTED_VERSION, f"Unsupported protocol version: {asked}", data)
+            raise RpcError(UNSUPPORTED_VERSION, f"Unsupported protocol version: {asked}", data)
         number = max(each for each in supported if each <= asked)
     number = connection.faults.agree_on(number)
     return now if number == now.dialect.version else _load(number)

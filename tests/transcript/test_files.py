@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from acpsim import InputError, Transcript
+from acpsim import InputError, Transcript, fake_agent
 from acpsim._cli import main
 from acpsim._rpc.framing import MAX_LINE, Overlong
 from acpsim._transcript.writer import TranscriptWriter
+from tests.client.peers import opened
 from tests.judge.wire import (
     EOF,
     agent,
@@ -25,6 +26,7 @@ from tests.judge.wire import (
     prompt,
     selects,
     session,
+    update,
     written,
 )
 from tests.node import ACPX, EXAMPLE_AGENT, needs_node
@@ -204,3 +206,33 @@ def test_lint_groups_what_repeats_in_any_process(path, capsys):
         "  again at 2 events: 1, 2",
         "3 violations and 0 warnings in 3 events",
     )
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("version", [1, 2])
+async def test_no_stretch_of_a_correct_run_is_accused(path, version, anyio_backend):
+    fake = fake_agent(versions=[version])
+    async with opened(fake, versions=[version]) as (_, talk):
+        for text in ("hello", "ask", "tour"):
+            await talk.prompt(text)
+    marks = {"client": b"-> ", "agent": b"<- "}
+    lines = [marks[e.side] + e.data + b"\n" for e in fake.transcript.events if e.kind == "line"]
+    for start in range(len(lines) - 3):
+        for stretch in (lines[start : start + 4], lines[start:]):
+            path.write_bytes(b"".join(stretch))
+            assert Transcript.load(path).violations == []
+
+
+@pytest.mark.parametrize(
+    ("messages", "rule"),
+    [
+        ([prompt(), chunk(), ends("finished")], "schema"),
+        ([prompt(), ends("finished")], "schema"),
+        ([update("tool_call", toolCallId="t", title="Read", status="done")], "schema"),
+        ([agent.asks(0, "fs/read_text_file", sessionId="s", path="a.txt")], "relative-path"),
+    ],
+)
+def test_v2_excuses_no_error_in_a_stretch_of_v1(path, messages, rule):
+    write_plain_log(path, written(*messages))
+    assert [found.rule for found in Transcript.load(path).violations] == [rule]
