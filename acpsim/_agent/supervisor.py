@@ -186,7 +186,8 @@ class Supervisor:
         connection = self._live[child] = Connection(behaviour, self.store, self.monitor, log, child)
         if faults := [*behaviour.faults, *behaviour.chaos]:
             fitting = (each for each in faults if transport in each.fault.transports)
-            connection.turn_on([each for each in fitting if each.fault.applies_to(spawn)])
+            if chosen := [each for each in fitting if each.fault.applies_to(spawn)]:
+                connection.turn_on(chosen)
             for reason in self.skipped_on(transport):
                 connection.output.warn(f"acpsim: {reason}\n")
         return AgentProgram(connection, self._live.pop)
