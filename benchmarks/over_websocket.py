@@ -20,6 +20,8 @@ from peers import Client
 from run import best, show, timed
 from sdk_agent import EchoAgent
 from websockets.asyncio.client import connect
+from websockets.client import ClientProtocol
+from websockets.uri import parse_uri
 
 TURNS = 1000
 SERVERS = ([sys.executable, "-m", "acpsim", "serve"], [sys.executable, __file__, "sdk"])
@@ -38,7 +40,35 @@ def serve_the_sdk():
     uvicorn.Server(config).run([listening])
 
 
-async def with_a_minimal_client(url):
+async def with_a_blocking_socket(url):
+    """No event loop on the client's side, so most of the time is the server's."""
+    uri = parse_uri(url)
+    protocol = ClientProtocol(uri)
+    with socket.create_connection((uri.host, uri.port)) as connection:
+
+        def flush():
+            connection.sendall(b"".join(protocol.data_to_send()))
+
+        def next_events():
+            while not (events := protocol.events_received()):
+                protocol.receive_data(connection.recv(65536))
+            return events
+
+        async def send(data):
+            protocol.send_text(data)
+            flush()
+
+        async def receive():
+            return b"".join(frame.data + b"\n" for frame in next_events())
+
+        protocol.send_request(protocol.connect())
+        flush()
+        next_events()
+        client = await Client(send, receive, None).open()
+        return await timed(lambda: client.prompt("hello"), TURNS)
+
+
+async def with_an_asyncio_client(url):
     async with connect(url, compression=None, proxy=None) as websocket:
 
         async def receive():
@@ -65,6 +95,13 @@ async def with_the_sdks_client(url):
     return seconds
 
 
+CLIENTS = {
+    "a blocking socket": with_a_blocking_socket,
+    "`websockets` on asyncio": with_an_asyncio_client,
+    "the SDK's": with_the_sdks_client,
+}
+
+
 async def main():
     with ExitStack() as stack:
         urls = []
@@ -73,7 +110,7 @@ async def main():
             stack.callback(server.terminate)
             urls.append(json.loads(server.stdout.readline())["ws"])
         print("| Client | acpsim | SDK | Times as fast as the SDK |\n|---|---|---|---|")
-        for name, client in {"minimal": with_a_minimal_client, "SDK": with_the_sdks_client}.items():
+        for name, client in CLIENTS.items():
             ours, sdk = await best(*(partial(client, url) for url in urls))
             print(f"| {name} | {show(ours)} | {show(sdk)} | {sdk / ours:.1f} |")
 
