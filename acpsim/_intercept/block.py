@@ -46,6 +46,7 @@ class Block:
         self._cleanup = ExitStack()
         self._spawn = spawn
         self._probes = probes
+        self._probed = False
         self._processes: list[HostProcess] = []
         self._errors: list[BaseException] = []
         self._raised: BaseException | None = None
@@ -65,6 +66,7 @@ class Block:
 
     async def spawn(self, spec: AgentSpawnSpec) -> HostProcess:
         if (answer := self._probes.get(" ".join(spec.args))) is not None:
+            self._probed = True  # still a miss: the agent may then start unseen, and for real
             return printing(answer)
         self.missed = False
         token = _spawning.set((*_spawning.get(), self))
@@ -117,7 +119,10 @@ class Block:
             raise Mismatch(self.describe_miss())
 
     def describe_miss(self) -> str:
-        wanted = f"nothing was intercepted for {', '.join(map(describe, self.matchers))}"
+        names = ", ".join(map(describe, self.matchers))
+        wanted = f"nothing was intercepted for {names}"
+        if self._probed:
+            wanted = f"only probes were intercepted for {names} (to allow that, required=False)"
         lines = list(self._others)
         if not lines:
             return f"{wanted}; no command was started in the block"

@@ -250,3 +250,15 @@ async def test_a_probe_is_answered_and_is_no_spawn(host):
     assert [spec.args for spec in host.spawned] == [("--version", "--acp")]
     with pytest.raises(InputError, match="probes maps"):
         host.intercept("my-agent", probes=["--version"])
+
+
+def test_a_block_with_only_a_probe_says_so(host):
+    probes = {"--help": "Usage"}
+    with pytest.raises(Mismatch) as caught, host.intercept("my-agent", probes=probes):
+        subprocess.check_output(["my-agent", "--help"])
+    assert str(caught.value) == (
+        "only probes were intercepted for 'my-agent' (to allow that, required=False); "
+        "these were started:\n  my-agent --help"
+    )
+    with host.intercept("my-agent", probes=probes, required=False):
+        assert subprocess.check_output(["my-agent", "--help"]) == b"Usage\n"
