@@ -319,6 +319,52 @@ def test_an_excerpt_about_another_session_is_not_held_to_the_handshake(load):
     assert rules_of(load(fenced(opening("t"), [read]))) == ["capability"]
 
 
+def refusal(side, id):
+    return side, {"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}
+
+
+def echoed(talk):
+    """As through a terminal, which sends back all that the client writes."""
+    return [(by, message) for side, message in talk for by in dict.fromkeys([side, A])]
+
+
+@pytest.mark.parametrize("shape", ["text", "record"])
+@pytest.mark.parametrize("length", [3, None])
+def test_a_client_that_refuses_its_own_echo(load, shape, length):
+    talk = []
+    for side, message in RUN:
+        talk += echoed([(side, message), *[refusal(C, message.get("id"))] * (side == C)])
+    transcript = load(MARKED[shape](talk[:length]))
+    assert talk_of(transcript) == talk[:length]
+    assert {event.process for event in transcript.events} == {1}
+    assert (transcript.violations[0].rule, transcript.violations[0].side) == ("wrong-direction", A)
+    assert transcript.notes[0].startswith("the client gets its own messages back")
+
+
+@pytest.mark.parametrize("shape", ["text", "record"])
+def test_the_agents_messages_are_kept_among_copies_of_the_clients(load, shape):
+    transcript = load(MARKED[shape](echoed(PLAIN)))
+    assert (talk_of(transcript), transcript.violations) == (PLAIN, [])
+    assert transcript.notes[0].startswith("left out 4 messages")
+
+
+@pytest.mark.parametrize("shape", ["lines", "text"])
+@pytest.mark.parametrize("kept", [2, 4])
+def test_a_log_without_its_first_answers_accuses_nobody(load, shape, kept):
+    talk = [row for n, row in enumerate(RUN) if row[0] == C or n >= kept]
+    transcript = load((BARE | MARKED)[shape](talk))
+    assert (talk_of(transcript), transcript.violations, transcript.warnings) == (talk, [], [])
+    assert transcript.notes[0].startswith("the log lacks the answer to the handshake")
+
+
+@pytest.mark.parametrize(
+    "answers", [[], [refusal(A, 1)], [RUN[3], RUN[1]], [refusal(A, 0), RUN[3]]]
+)
+def test_a_client_that_does_not_wait_for_the_handshake_is_reported(load, answers):
+    log = MARKED["text"]([*RUN, RUN[0], RUN[2], *answers])
+    assert rules_of(load(log)) == ["initialize-first"]
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("shape", ["lines", "text"])

@@ -41,11 +41,13 @@ def without_other_hops(records: list[Record]) -> list[Record]:
     repeats: Counter[tuple[Mark, Mark]] = Counter()
     recent: dict[str, Mark] = {}
     sides: dict[Mark, Side] = {}
+    with_agent: set[Mark] = set()
     last_side = None
     for n, (record, message) in enumerate(sample):
         began.setdefault(record.mark, n)
         if side := sender(message):
             sides.setdefault(record.mark, side)
+            with_agent.update([record.mark] * (side == "agent"))
             if side != last_side:  # a call that is made again once it was answered is no copy
                 recent, last_side = {}, side
         content = json.dumps({**message, "id": None}, sort_keys=True)
@@ -57,7 +59,13 @@ def without_other_hops(records: list[Record]) -> list[Record]:
         if 3 * count >= max(totals[first], totals[copy], 4)
         and began[copy] < last[first]  # or else it is a second run
     ]
-    dropped = {copy for first, copy in pairs if sides.get(first) != "agent"}
+    # Where the agent's messages are only among the copies, as after a terminal's echo, those stay.
+    irreplaceable = with_agent - {first for first, _ in pairs}
+    dropped = {
+        first if copy in irreplaceable and first not in with_agent else copy
+        for first, copy in pairs
+        if sides.get(first) != "agent"
+    }
     ids = {
         message["id"]
         for record, message in sample

@@ -7,9 +7,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from acpsim._base.errors import METHOD_NOT_FOUND
+from acpsim._protocol.events import field
 from acpsim._rpc.messages import Json, RequestId
 from acpsim._traffic.events import OTHER, Side
-from acpsim._transcript.logs.evidence import sender
+from acpsim._transcript.logs.evidence import opens_connection, sender
 from acpsim._transcript.logs.records import Record, messages_of
 from acpsim._transcript.logs.words import Mark
 
@@ -38,6 +40,21 @@ def sides_of_marks(records: Sequence[Record]) -> dict[Mark, Side]:
         if (word in mark) != against:
             sides[mark] = OTHER[side] if against else side
     return sides if evidence.bears_out(sides, evidence.is_proven(word)) else {}
+
+
+def sides_of_echo(records: Sequence[Record]) -> dict[Mark, Side]:
+    """The two sides, if the client got its own handshake back, as from a terminal, and refused it.
+
+    The calls are then on both sides, and so tell nothing of the marks.
+    """
+    match list(messages_of(records[:6])):
+        case [(sent, hello), (back, copy), *rest] if (
+            opens_connection(hello) and hello == copy and sent.mark != back.mark
+        ):
+            codes = (field(dict, m, "error").get("code") for r, m in rest if r.mark == sent.mark)
+            if METHOD_NOT_FOUND in codes:
+                return {sent.mark: "client", back.mark: "agent"}
+    return {}
 
 
 class _Evidence:

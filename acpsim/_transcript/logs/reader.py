@@ -20,7 +20,7 @@ from acpsim._transcript.logs.evidence import (
     version_in,
 )
 from acpsim._transcript.logs.excerpts import in_excerpts
-from acpsim._transcript.logs.marks import sides_of_marks
+from acpsim._transcript.logs.marks import sides_of_echo, sides_of_marks
 from acpsim._transcript.logs.parts import in_parts
 from acpsim._transcript.logs.records import BARE, Record, in_document, in_lines, messages_of
 from acpsim._transcript.logs.speakers import Speakers, only_side
@@ -91,6 +91,9 @@ def _sift(records: list[Record], notes: list[str]) -> tuple[list[Record], dict[M
     ours = extras.without_other_protocols(records)
     if others := len(records) - len(ours):
         notes.append(f"left out {count(others, 'message')} of another protocol, such as MCP")
+    if sides := sides_of_echo(ours):
+        notes.append("the client gets its own messages back, as when the agent runs in a terminal")
+        return ours, sides
     records = extras.without_other_hops(ours)
     if not (sides := sides_of_marks(records)) and any(record.above for record in records):
         for record in records:
@@ -237,6 +240,12 @@ def _add_events(
     if damaged:
         more = f", like {len(damaged) - 1:,} more" if damaged[1:] else ""
         contents.notes.append(f"the message on line {damaged[0]} is cut off or damaged{more}")
+    if speakers.lack_greeting and "agent" not in contents.unseen:
+        contents.notes.append(
+            "the log lacks the answer to the handshake but has later ones, "
+            "so some rules cannot be checked"
+        )
+        contents.unseen.add("agent")
     if speakers.guesses:
         guessed = count(speakers.guesses, "call")
         contents.notes.append(f"guessed the sender of {guessed} that ACP does not define")

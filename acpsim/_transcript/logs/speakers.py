@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from acpsim._protocol.dialect import fits
-from acpsim._protocol.events import OpenSession, field, session_of
+from acpsim._protocol.events import Handshake, OpenSession, field, session_of
 from acpsim._rpc.messages import Json, RequestId, is_id
 from acpsim._traffic.events import OTHER, Side
 from acpsim._traffic.exchanges import Connection, Exchange
@@ -36,6 +36,7 @@ class Speakers:
         self._processes = [_Process(1, midway=midway)]
         self._overlap = overlap
         self.guesses = 0
+        self.lack_greeting: set[int] = set()  # processes that went on with an unanswered handshake
 
     def cross_seam(self, excerpt: Iterable[tuple[Json, Side | None]]) -> None:
         """An excerpt goes on with the latest process, unless it cannot be of the same run."""
@@ -46,7 +47,7 @@ class Speakers:
 
     def hear(self, message: Json, side: Side | None, index: int) -> tuple[int, Side]:
         latest = self._processes[-1]
-        if opens_connection(message):
+        if opens_connection(message) and side != "agent":
             if latest.greeted or latest.midway:
                 kept = self._processes[1 - _AT_ONCE :] if self._overlap else []
                 self._processes = [*kept, latest := _Process(latest.process + 1)]
@@ -58,7 +59,13 @@ class Speakers:
         if side is None:
             side = latest.guess(message)
             self.guesses += 1
-        latest.hear(side, message, index)
+        exchange = latest.hear(side, message, index)
+        if exchange and exchange.answer and side == "agent":
+            if isinstance(exchange.meaning, Handshake):
+                latest.welcomed = True
+                self.lack_greeting.discard(latest.process)
+            elif "result" in message and latest.greeted and not latest.welcomed:
+                self.lack_greeting.add(latest.process)
         return latest.process, side
 
 
@@ -66,13 +73,14 @@ class _Process(Connection):
     def __init__(self, process: int, *, midway: bool = False) -> None:
         super().__init__(process)
         self.greeted = False
+        self.welcomed = False  # its handshake was answered
         self.midway = midway  # its handshake is not in the log
         self._used: set[tuple[Side, RequestId]] = set()
         self._answered_by: dict[RequestId, Side] = {}
         self._last_id: dict[Side, RequestId] = {}
         self._sessions: set[str | None] = set()
 
-    def hear(self, side: Side, message: Json, index: int) -> None:
+    def hear(self, side: Side, message: Json, index: int) -> Exchange | None:
         exchange = self.take(side, message, index)
         if exchange and exchange.turn:
             exchange.turn.updates.clear()  # they are not needed, and may be millions
@@ -85,6 +93,7 @@ class _Process(Connection):
             self._sessions.add(exchange.answer.meaning.session)
         elif self.midway and (session := session_of(message.get("params"))):
             self._sessions.add(session)
+        return exchange
 
     def claim(self, message: Json, side: Side | None) -> tuple[bool, ...]:
         """How likely the message is this process's."""
