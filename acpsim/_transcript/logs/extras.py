@@ -47,7 +47,8 @@ def without_other_hops(records: list[Record]) -> list[Record]:
         began.setdefault(record.mark, n)
         if side := sender(message):
             sides.setdefault(record.mark, side)
-            with_agent.update([record.mark] * (side == "agent"))
+            if side == "agent":
+                with_agent.add(record.mark)
             if side != last_side:  # a call that is made again once it was answered is no copy
                 recent, last_side = {}, side
         content = json.dumps({**message, "id": None}, sort_keys=True)

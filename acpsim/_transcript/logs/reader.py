@@ -240,7 +240,7 @@ def _add_events(
     if damaged:
         more = f", like {len(damaged) - 1:,} more" if damaged[1:] else ""
         contents.notes.append(f"the message on line {damaged[0]} is cut off or damaged{more}")
-    if speakers.lack_greeting and "agent" not in contents.unseen:
+    if speakers.unwelcomed and "agent" not in contents.unseen:
         contents.notes.append(
             "the log lacks the answer to the handshake but has later ones, "
             "so some rules cannot be checked"

@@ -36,7 +36,7 @@ class Speakers:
         self._processes = [_Process(1, midway=midway)]
         self._overlap = overlap
         self.guesses = 0
-        self.lack_greeting: set[int] = set()  # processes that went on with an unanswered handshake
+        self.unwelcomed: set[int] = set()  # processes that went on with an unanswered handshake
 
     def cross_seam(self, excerpt: Iterable[tuple[Json, Side | None]]) -> None:
         """An excerpt goes on with the latest process, unless it cannot be of the same run."""
@@ -63,9 +63,9 @@ class Speakers:
         if exchange and exchange.answer and side == "agent":
             if isinstance(exchange.meaning, Handshake):
                 latest.welcomed = True
-                self.lack_greeting.discard(latest.process)
+                self.unwelcomed.discard(latest.process)
             elif "result" in message and latest.greeted and not latest.welcomed:
-                self.lack_greeting.add(latest.process)
+                self.unwelcomed.add(latest.process)
         return latest.process, side
 
 
