@@ -51,7 +51,9 @@ async def with_a_blocking_socket(url):
 
         def next_events():
             while not (events := protocol.events_received()):
-                protocol.receive_data(connection.recv(65536))
+                if not (data := connection.recv(65536)):
+                    raise ConnectionError("the server closed the connection")
+                protocol.receive_data(data)
             return events
 
         async def send(data):
